@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rankbench {
+
+std::string lower_case(std::string_view text);
+std::string upper_case(std::string_view text);
+
+/// The pieces between separators, without the blanks around them. Empty pieces are kept.
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+
+/// "1 rank", "2 ranks".
+std::string counted(size_t count, std::string_view noun);
+
+/// "rank 3", "ranks 0-3, 7", cut short when it would not fit a line.
+std::string describe_ranks(std::vector<int> ranks);
+
+/// Replaces control characters, so that text from a file cannot steer the terminal.
+std::string printable(std::string_view text);
+
+/// One word for a POSIX shell, quoted only if it has to be.
+std::string shell_word(std::string_view text);
+
+/// Empty unless the whole text is a number of that kind.
+std::optional<int64_t> parse_integer(std::string_view text);
+std::optional<double> parse_finite(std::string_view text);
+
+}  // namespace rankbench

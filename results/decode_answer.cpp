@@ -1,0 +1,139 @@
+#include "results/decode_answer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace rankbench {
+namespace {
+
+std::optional<double> median_time(const CaseRecords& records, double Summary::*statistic) {
+  std::vector<double> times;
+  for (const Record* record : records) {
+    if (record->seconds) times.push_back(*record->seconds.*statistic);
+  }
+  return times.empty() ? std::nullopt : std::optional(median(times));
+}
+
+ArmSummary summarize_arm(const CaseRecords& records) {
+  const Params& params = records.front()->params;
+  ArmSummary arm{.label = fmt::format("TP{} {}", params.integer("tp"), upper_case(params.text("precision"))),
+                 .arm = params.text("arm"),
+                 .gpus = std::max(1, params.small_integer("tp")),
+                 .basis = records.front()->basis};
+  std::copy_if(records.begin(), records.end(), std::back_inserter(arm.records),
+               [](const Record* record) { return record->status == Status::kOk; });
+  const auto spans_nodes = [](const Record* record) { return record->params.integer("nodes") > 1; };
+  if (!std::all_of(arm.records.begin(), arm.records.end(), spans_nodes)) std::erase_if(arm.records, spans_nodes);
+  arm.p50 = median_time(arm.records, &Summary::median);
+  arm.p90 = median_time(arm.records, &Summary::p90);
+  arm.p99 = median_time(arm.records, &Summary::p99);
+  if (arm.records.empty()) {
+    const Status status = records.front()->status;
+    arm.why_untimed = status == Status::kWrong ? "gave a wrong result"
+                                               : (status == Status::kError ? "ended in an error" : "was skipped");
+  } else if (!arm.p50) {
+    arm.why_untimed = arm.basis == Basis::kShared ? "was checked on a shared GPU, without times" : "has no known link";
+  }
+  return arm;
+}
+
+bool is_faster(const ArmSummary* first, const ArmSummary* second) {
+  const auto order = [](const ArmSummary* arm) {
+    return std::pair(arm->p50.value_or(INFINITY), arm->metric("compute_seconds").value_or(INFINITY));
+  };
+  return order(first) < order(second);
+}
+
+struct BreakEven {
+  double seconds;
+  std::string sentence;
+};
+
+/// The all-reduce time at which the arm on several GPUs takes as long as the arm on one.
+std::optional<BreakEven> break_even(const ArmSummary& single, const ArmSummary& parallel) {
+  const std::optional<double> compute = parallel.metric("compute_seconds");
+  const double collectives = parallel.metric("collectives_per_token").value_or(0);
+  if (!single.p50 || !compute || collectives <= 0) return std::nullopt;
+  const double seconds = (*single.p50 - *compute) / collectives;
+  if (seconds <= 0) {
+    return BreakEven{seconds,
+                     fmt::format("No all-reduce latency lets {} win: it takes {} with no communication at all.",
+                                 parallel.label, format_seconds(*compute))};
+  }
+  std::string sentence = fmt::format("The answer flips at an all-reduce latency of {}: below it {} wins, above it {}",
+                                     format_seconds(seconds), parallel.label, single.label);
+  if (parallel.p50) {
+    sentence +=
+        fmt::format(" ({} {})", parallel.basis == Basis::kProjected ? "the link profile gives" : "here one costs",
+                    format_seconds(std::max(0.0, *parallel.p50 - *compute) / collectives));
+  }
+  return BreakEven{seconds, sentence + "."};
+}
+
+void name_winner(const ArmSummary& faster, const ArmSummary& slower, DecodeAnswer& answer) {
+  if (!slower.p50) {
+    const ArmSummary& untimed = faster.p50 ? slower : faster;
+    answer.sentence = fmt::format("No winner: {} {}.", untimed.label, untimed.why_untimed);
+    return;
+  }
+  answer.gap = *slower.p50 / *faster.p50 - 1;
+  const std::string times = fmt::format("{} a token against {} for {}", format_seconds(*faster.p50),
+                                        format_seconds(*slower.p50), slower.label);
+  if (answer.basis == Basis::kProjected && *answer.gap < kSmallestProjectedGap) {
+    answer.sentence = fmt::format("It is too close to call: {} takes {}, a projected gap of {}.", faster.label, times,
+                                  format_percent(*answer.gap));
+    return;
+  }
+  answer.winner = faster.arm;
+  answer.sentence = fmt::format("{} wins ({}) with {} more tokens a second: {}.", faster.label, name_of(answer.basis),
+                                format_percent(*answer.gap), times);
+}
+
+/// Sets the best arm on one GPU against the best on several; where all are of one kind, the best two.
+void decide(DecodeAnswer& answer) {
+  std::vector<const ArmSummary*> ranking;
+  for (const ArmSummary& arm : answer.arms) ranking.push_back(&arm);
+  std::stable_sort(ranking.begin(), ranking.end(), is_faster);
+  const ArmSummary& best = *ranking.front();
+  answer.basis = best.basis;
+  if (ranking.size() == 1) {
+    answer.sentence = fmt::format("Nothing to compare: {} is the only arm.", best.label);
+    return;
+  }
+  const auto of_other_kind = std::find_if(ranking.begin(), ranking.end(),
+                                          [&](const ArmSummary* arm) { return (arm->gpus > 1) != (best.gpus > 1); });
+  // An arm that did not run is no rival where another did.
+  const bool across_kinds = of_other_kind != ranking.end() && (!(*of_other_kind)->records.empty() || !ranking[1]->p50);
+  const ArmSummary& rival = across_kinds ? **of_other_kind : *ranking[1];
+  if (answer.basis == Basis::kMeasured) answer.basis = rival.basis;
+  name_winner(best, rival, answer);
+  if (!across_kinds) return;
+  if (const auto flip = best.gpus == 1 ? break_even(best, rival) : break_even(rival, best)) {
+    answer.break_even_seconds = flip->seconds;
+    answer.sentence += " " + flip->sentence;
+  }
+}
+
+}  // namespace
+
+std::vector<DecodeAnswer> answer_decode(const std::vector<Record>& results) {
+  std::vector<DecodeAnswer> answers;
+  std::map<std::tuple<std::string, int64_t, int64_t>, size_t> places;
+  for (const CaseRecords& records : group_by_case(results)) {
+    const Params& params = records.front()->params;
+    if (records.front()->suite != "decode") continue;
+    const DecodeAnswer question{params.text("model"), params.integer("batch"), params.integer("context")};
+    const auto [place, is_new] = places.try_emplace({question.model, question.batch, question.context}, answers.size());
+    if (is_new) answers.push_back(question);
+    answers[place->second].arms.push_back(summarize_arm(records));
+  }
+  for (DecodeAnswer& answer : answers) decide(answer);
+  return answers;
+}
+
+}  // namespace rankbench

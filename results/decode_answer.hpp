@@ -1,0 +1,45 @@
+// Which way of serving a model is faster, worked out from decode records alone.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "results/record.hpp"
+
+namespace rankbench {
+
+/// Published predictors of tensor-parallel latency are off by 6 to 9%, so a projection cannot settle less than this.
+constexpr double kSmallestProjectedGap = 0.10;
+
+/// One arm over all the ranks or groups that ran it. Figures are medians over `records`.
+struct ArmSummary {
+  std::string label;  // "TP1 FP8"
+  std::string arm;    // "tp1:fp8"
+  int gpus = 1;
+  Basis basis = Basis::kMeasured;
+  CaseRecords records;  // the right ones, of groups within one node if there are any
+  std::optional<double> p50;
+  std::optional<double> p90;
+  std::optional<double> p99;
+  std::string why_untimed;
+
+  [[nodiscard]] std::optional<double> metric(const std::string& key) const { return median_metric(records, key); }
+};
+
+struct DecodeAnswer {
+  std::string model;
+  int64_t batch = 0;
+  int64_t context = 0;
+  std::vector<ArmSummary> arms;
+  Basis basis = Basis::kMeasured;
+  std::optional<std::string> winner;
+  std::optional<double> gap;                 // the slower arm's time over the faster one's, less 1
+  std::optional<double> break_even_seconds;  // of one all-reduce; not positive if even a free one would lose
+  std::string sentence;
+};
+
+/// One answer for each model, batch and context. The answers point into `results`.
+std::vector<DecodeAnswer> answer_decode(const std::vector<Record>& results);
+
+}  // namespace rankbench

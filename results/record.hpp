@@ -1,0 +1,64 @@
+// The result of one case on one rank or group of ranks. Seconds and bytes throughout.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/check.hpp"
+#include "core/statistics.hpp"
+
+namespace rankbench {
+
+enum class Status { kOk, kSkipped, kWrong, kError };
+enum class Basis { kMeasured, kShared, kProjected, kImported };
+
+const char* name_of(Status status);
+const char* name_of(Basis basis);
+
+using Param = std::variant<int64_t, double, bool, std::string>;
+
+/// What a case's name says, as data.
+struct Params {
+  std::map<std::string, Param> values;
+
+  /// 0 and "" for a key that is absent or of another type.
+  [[nodiscard]] int64_t integer(const std::string& key) const;
+  [[nodiscard]] std::string text(const std::string& key) const;
+
+  [[nodiscard]] int small_integer(const std::string& key) const { return static_cast<int>(integer(key)); }
+};
+
+struct Record {
+  std::string name;
+  std::string suite;
+  std::string provider;
+  std::vector<int> ranks;
+  Params params;
+  int attempt = 1;
+  int launches_per_sample = 0;
+  Status status = Status::kOk;
+  Basis basis = Basis::kMeasured;
+  std::string reason;  // why there are no times
+  int64_t bytes = 0;   // of one launch
+  int64_t flops = 0;
+  std::optional<Summary> seconds;
+  std::vector<double> samples;
+  std::optional<Check> check;
+  std::map<std::string, double> metrics;
+
+  [[nodiscard]] std::optional<double> metric(const std::string& key) const;
+};
+
+/// The records of one case and provider, from all ranks.
+using CaseRecords = std::vector<const Record*>;
+
+/// Cases in the order in which they first appear.
+std::vector<CaseRecords> group_by_case(const std::vector<Record>& records);
+
+/// The median over the records that have this metric.
+std::optional<double> median_metric(const CaseRecords& records, const std::string& key);
+
+}  // namespace rankbench

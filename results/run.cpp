@@ -1,0 +1,20 @@
+#include "results/run.hpp"
+
+#include <algorithm>
+
+namespace rankbench {
+
+const char* name_of(Outcome outcome) {
+  if (outcome == Outcome::kPass) return "pass";
+  return outcome == Outcome::kFail ? "fail" : "incomplete";
+}
+
+Outcome outcome_of(const std::vector<Record>& results, bool complete) {
+  const auto any = [&](Status status) {
+    return std::any_of(results.begin(), results.end(), [&](const Record& record) { return record.status == status; });
+  };
+  if (any(Status::kWrong)) return Outcome::kFail;
+  return complete && !any(Status::kError) && any(Status::kOk) ? Outcome::kPass : Outcome::kIncomplete;
+}
+
+}  // namespace rankbench

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "results/rank_info.hpp"
+#include "results/record.hpp"
+
+namespace rankbench {
+
+/// Each value is the exit code that goes with it.
+enum class Outcome { kPass = 0, kFail = 1, kIncomplete = 3 };
+
+const char* name_of(Outcome outcome);
+
+struct RunInfo {
+  bool complete = false;  // whether it ran to its end
+  Outcome outcome = Outcome::kIncomplete;
+  std::string started;  // UTC, ISO 8601
+  double duration = 0;  // seconds
+  std::vector<std::string> command;
+  std::string version;
+  std::string commit;
+  int world_size = 0;
+  int planned_cases = 0;
+  uint64_t seed = 0;
+  std::vector<int> suspect_ranks;
+  std::string drill;  // the argument of --inject, if any
+  std::vector<std::string> notices;
+};
+
+struct Run {
+  RunInfo info;
+  std::vector<RankInfo> ranks;
+  std::vector<Record> results;
+};
+
+/// A wrong result fails. Otherwise a run that stopped early, had an error or skipped everything is incomplete.
+Outcome outcome_of(const std::vector<Record>& results, bool complete);
+
+}  // namespace rankbench

@@ -1,0 +1,113 @@
+#include "results/run_folder.hpp"
+
+#include <fmt/chrono.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "core/errors.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "results/schema.hpp"
+
+namespace rankbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kJournalName = "journal.jsonl";
+constexpr const char* kRunName = "run.json";
+constexpr size_t kLargestFile = 2 * kGiB;
+
+void write_through(std::FILE* file, const std::string& text, const fs::path& path) {
+  if (file == nullptr || std::fwrite(text.data(), 1, text.size(), file) != text.size() || std::fflush(file) != 0 ||
+      fsync(fileno(file)) != 0) {
+    throw std::system_error(errno, std::generic_category(), fmt::format("cannot write {}", path.string()));
+  }
+}
+
+std::string read_text(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw UsageError(std::generic_category().message(errno));
+  std::error_code size_unknown;
+  const bool too_large = fs::file_size(path, size_unknown) > kLargestFile && !size_unknown;
+  std::string text;
+  std::vector<char> piece(kMiB);
+  while (file && !too_large && text.size() <= kLargestFile) {
+    file.read(piece.data(), std::ssize(piece));
+    text.append(piece.data(), file.gcount());
+    if (text.substr(0, 4).find('\0') != std::string::npos) throw UsageError("it is UTF-16 or binary; save it as UTF-8");
+  }
+  if (too_large || text.size() > kLargestFile) throw UsageError("it is over the limit of 2 GiB");
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.empty()) throw UsageError("it is empty");
+  return text;
+}
+
+fs::path file_of_run(const fs::path& path) {
+  std::error_code unreadable;
+  if (!fs::is_directory(path, unreadable)) return path;
+  for (const char* name : {kRunName, kJournalName}) {
+    if (fs::exists(path / name, unreadable)) return path / name;
+  }
+  throw UsageError(fmt::format("{} holds no run: it has neither {} nor {}", path.string(), kRunName, kJournalName));
+}
+
+}  // namespace
+
+RunFolder::RunFolder(fs::path path, const Run& start) : path_(std::move(path)) {
+  const auto refusal = [&](const std::string& cause) {
+    return UsageError(fmt::format("cannot write the run to '{}': {}; choose another --out", path_.string(), cause));
+  };
+  std::error_code error;
+  fs::create_directories(path_, error);
+  if (error) throw refusal(error.message());
+  const std::string used = "it already holds a run";
+  if (fs::exists(path_ / kRunName, error)) throw refusal(used);
+  journal_.reset(std::fopen((path_ / kJournalName).c_str(), "wx"));  // "x": fail if it exists
+  if (!journal_) throw refusal(errno == EEXIST ? used : std::generic_category().message(errno));
+  try {
+    write_through(journal_.get(), journal_start_line(start), path_ / kJournalName);
+  } catch (const std::system_error& failure) {
+    fs::remove(path_ / kJournalName, error);
+    throw refusal(failure.code().message());
+  }
+}
+
+RunFolder RunFolder::with_dated_name(const Run& start) {
+  const std::string stem = fmt::format("rankbench-{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+  std::string name = stem;
+  std::error_code error;
+  // Creating the folder claims the name, also against a job that starts in the same second.
+  for (int copy = 2; !fs::create_directory(name, error) && !error; ++copy) name = fmt::format("{}-{}", stem, copy);
+  return {name, start};
+}
+
+void RunFolder::append(const std::vector<Record>& records) {
+  std::string lines;
+  for (const Record& record : records) lines += journal_record_line(record);
+  write_through(journal_.get(), lines, path_ / kJournalName);
+}
+
+void RunFolder::finish(const Run& run) {
+  std::ostringstream json;
+  write_run(json, run);
+  const fs::path draft = path_ / "run.json.part";
+  write_through(File(std::fopen(draft.c_str(), "w"), std::fclose).get(), json.str(), draft);
+  fs::rename(draft, path_ / kRunName);
+  // A journal with a gap must not claim to be whole.
+  if (std::ferror(journal_.get()) == 0) write_through(journal_.get(), journal_end_line(run.info), path_ / kJournalName);
+}
+
+Run load_run(const fs::path& path) {
+  const fs::path file = file_of_run(path);
+  try {
+    const std::string text = read_text(file);
+    return lower_case(file.extension().string()) == ".jsonl" ? parse_journal(text) : parse_run(text);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("cannot read {}: {}", file.string(), error.what()));
+  }
+}
+
+}  // namespace rankbench

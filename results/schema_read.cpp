@@ -1,0 +1,252 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "core/errors.hpp"
+#include "results/schema.hpp"
+
+namespace rankbench {
+namespace {
+
+using Json = nlohmann::json;
+
+/// Whole numbers may be spelled 4096.0, as some JSON tools write them.
+template <class T>
+T convert(const Json& json) {
+  if constexpr (std::is_integral_v<T>) {
+    const auto value = json.get<double>();
+    if (value < 0 || value != std::floor(value) || value >= std::ldexp(1.0, std::numeric_limits<T>::digits)) {
+      throw UsageError(fmt::format("{} is not a whole number in range", value));
+    }
+  }
+  return json.get<T>();
+}
+
+/// Runs `read`, and puts `place` before the message of whatever goes wrong in it.
+template <class Read>
+auto within(std::string_view place, const Read& read) {
+  try {
+    return read();
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}: {}", place, error.what()));
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();  // starts with the library's code in brackets
+    throw UsageError(fmt::format("{}: {:.200}", place, message.substr(message.find("] ") + 2)));
+  }
+}
+
+const Json* find(const Json& object, const char* key) {
+  if (!object.is_object()) throw UsageError(fmt::format("expected an object, found {}", object.type_name()));
+  const auto found = object.find(key);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+template <class Read>
+auto required(const Json& object, const char* key, const Read& read) {
+  const Json* value = find(object, key);
+  if (value == nullptr) throw UsageError(fmt::format("'{}' is missing", key));
+  return within(key, [&] { return read(*value); });
+}
+
+template <class T>
+T required(const Json& object, const char* key) {
+  return required(object, key, convert<T>);
+}
+
+/// Leaves `target` as it is if the key is absent or null.
+template <class T, class Read = T (*)(const Json&)>
+void optional(const Json& object, const char* key, T& target, Read read = convert<T>) {
+  if (find(object, key) != nullptr) target = required(object, key, read);
+}
+
+template <class Read>
+auto list_of(Read read) {
+  return [read](const Json& json) {
+    if (!json.is_array()) throw UsageError(fmt::format("expected an array, found {}", json.type_name()));
+    std::vector<decltype(read(json))> items;
+    for (const Json& item : json) {
+      items.push_back(within(fmt::format("item {}", items.size() + 1), [&] { return read(item); }));
+    }
+    return items;
+  };
+}
+
+template <class Enum>
+auto one_of(std::vector<Enum> choices) {
+  return [choices = std::move(choices)](const Json& json) {
+    for (const Enum choice : choices) {
+      if (json.get<std::string>() == name_of(choice)) return choice;
+    }
+    throw UsageError(fmt::format("unknown value '{:.40}'", json.get<std::string>()));
+  };
+}
+
+double read_duration(const Json& json) {
+  const auto seconds = json.get<double>();
+  if (seconds <= 0) throw UsageError(fmt::format("{} is not a positive time", seconds));
+  return seconds;
+}
+
+Summary read_summary(const Json& json) {
+  return {required(json, "median", read_duration), required(json, "min", read_duration),
+          required(json, "max", read_duration),    required(json, "mean", read_duration),
+          required<double>(json, "stddev"),        required(json, "p90", read_duration),
+          required(json, "p99", read_duration)};
+}
+
+Check read_check(const Json& json) {
+  // JSON has no infinity: it was written as null.
+  Check check{.method = required<std::string>(json, "method"), .relative_error = INFINITY};
+  optional(json, "relative_error", check.relative_error);
+  optional(json, "bound", check.bound);
+  return check;
+}
+
+Params read_params(const Json& json) {
+  Params params;
+  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+    if (value.is_string()) params.values[key] = value.get<std::string>();
+    if (value.is_boolean()) params.values[key] = value.get<bool>();
+    if (!value.is_number()) continue;
+    const auto number = value.get<double>();
+    const bool whole = number == std::floor(number) && std::abs(number) < 0x1p63;
+    params.values[key] = whole ? Param(value.get<int64_t>()) : Param(number);
+  }
+  return params;
+}
+
+std::map<std::string, double> read_metrics(const Json& json) {
+  std::map<std::string, double> metrics;
+  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+    if (!value.is_null()) metrics[key] = within(key, [&number = value] { return number.get<double>(); });
+  }
+  return metrics;
+}
+
+Record read_record(const Json& json) {
+  static const auto kStatus = one_of<Status>({Status::kOk, Status::kSkipped, Status::kWrong, Status::kError});
+  static const auto kBasis = one_of<Basis>({Basis::kMeasured, Basis::kShared, Basis::kProjected, Basis::kImported});
+  Record record;
+  record.name = required<std::string>(json, "case");
+  record.suite = required<std::string>(json, "suite");
+  record.provider = required<std::string>(json, "provider");
+  record.ranks = required(json, "ranks", list_of(convert<int>));
+  if (record.ranks.empty()) throw UsageError("'ranks' is empty");
+  record.status = required(json, "status", kStatus);
+  record.basis = required(json, "basis", kBasis);
+  optional(json, "params", record.params, read_params);
+  optional(json, "attempt", record.attempt);
+  optional(json, "launches_per_sample", record.launches_per_sample);
+  optional(json, "reason", record.reason);
+  optional(json, "bytes", record.bytes);
+  optional(json, "flops", record.flops);
+  optional(json, "seconds", record.seconds, read_summary);
+  optional(json, "samples", record.samples);
+  optional(json, "check", record.check, read_check);
+  optional(json, "metrics", record.metrics, read_metrics);
+  return record;
+}
+
+DeviceInfo read_device(const Json& json) {
+  DeviceInfo device{.kind = required<std::string>(json, "kind"), .name = required<std::string>(json, "name")};
+  optional(json, "uuid", device.uuid);
+  optional(json, "index", device.index);
+  optional(json, "processors", device.processors);
+  optional(json, "memory_bytes", device.memory_bytes);
+  optional(json, "cache_bytes", device.cache_bytes);
+  optional(json, "peak_bandwidth", device.peak_bandwidth);
+  optional(json, "details", device.details);
+  return device;
+}
+
+RankInfo read_rank(const Json& json) {
+  RankInfo rank{.rank = required<int>(json, "rank"), .host = required<std::string>(json, "host")};
+  rank.device = required(json, "device", read_device);
+  optional(json, "local_rank", rank.local_rank);
+  optional(json, "libraries", rank.libraries);
+  optional(json, "environment", rank.environment);
+  return rank;
+}
+
+bool read_complete(const Json& json) {
+  const auto status = json.get<std::string>();
+  if (status != "complete" && status != "incomplete") throw UsageError(fmt::format("unknown value '{:.40}'", status));
+  return status == "complete";
+}
+
+RunInfo read_info(const Json& json) {
+  RunInfo info;
+  info.complete = required(json, "status", read_complete);
+  info.outcome = required(json, "outcome", one_of<Outcome>({Outcome::kPass, Outcome::kFail, Outcome::kIncomplete}));
+  info.world_size = required<int>(json, "world_size");
+  optional(json, "started", info.started);
+  optional(json, "duration", info.duration);
+  optional(json, "command", info.command);
+  optional(json, "version", info.version);
+  optional(json, "commit", info.commit);
+  optional(json, "planned_cases", info.planned_cases);
+  optional(json, "seed", info.seed);
+  optional(json, "suspect_ranks", info.suspect_ranks);
+  optional(json, "drill", info.drill);
+  optional(json, "notices", info.notices);
+  return info;
+}
+
+/// What run.json and a journal's first line share.
+Run read_head(const Json& json) {
+  const Json* named = json.is_object() ? find(json, "schema") : nullptr;
+  const std::string schema = named != nullptr && named->is_string() ? named->get<std::string>() : "";
+  if (!schema.starts_with("rankbench/")) {
+    throw UsageError(fmt::format(R"(this is not a rankbench run: it has no "schema": "{}")", kSchema));
+  }
+  if (schema != kSchema) {
+    throw UsageError(fmt::format("its schema is {:.40} and this rankbench reads {}; use a newer one", schema, kSchema));
+  }
+  return {required(json, "run", read_info), required(json, "ranks", list_of(read_rank)), {}};
+}
+
+Json parse(std::string_view text) {
+  return within("not valid JSON, or cut short", [&] { return Json::parse(text); });
+}
+
+bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
+
+}  // namespace
+
+Record parse_record(std::string_view json) { return read_record(parse(json)); }
+
+RankInfo parse_rank(std::string_view json) { return read_rank(parse(json)); }
+
+Run parse_run(std::string_view json) {
+  const Json document = parse(json);
+  Run run = read_head(document);
+  run.results = required(document, "results", list_of(read_record));
+  return run;
+}
+
+Run parse_journal(std::string_view text) {
+  std::optional<Run> run;
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (is_blank(line)) continue;
+    if (run && is_blank(text) && !Json::accept(line)) break;
+    within(fmt::format("line {}", number), [&] {
+      const Json json = parse(line);
+      if (!run) {
+        run = read_head(json);
+      } else if (find(json, "run") != nullptr) {
+        run->info = required(json, "run", read_info);
+      } else {
+        run->results.push_back(read_record(json));
+      }
+    });
+  }
+  if (!run) throw UsageError("it is empty");
+  if (!run->info.complete) run->info.outcome = outcome_of(run->results, false);
+  return std::move(*run);
+}
+
+}  // namespace rankbench

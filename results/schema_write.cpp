@@ -1,0 +1,139 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "results/decode_answer.hpp"
+#include "results/schema.hpp"
+
+namespace rankbench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Host names and arguments need not be UTF-8, and must not cost us the run.
+std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Json json_of(const Summary& seconds) {
+  return {{"median", seconds.median}, {"min", seconds.min}, {"max", seconds.max}, {"mean", seconds.mean},
+          {"stddev", seconds.stddev}, {"p90", seconds.p90}, {"p99", seconds.p99}};
+}
+
+Json json_of(const Params& params) {
+  Json json = Json::object();
+  for (const auto& entry : params.values)
+    std::visit([&](const auto& value) { json[entry.first] = value; }, entry.second);
+  return json;
+}
+
+Json json_of(const DeviceInfo& device) {
+  Json json = {{"kind", device.kind}, {"name", device.name}};
+  if (device.is_gpu()) json.update({{"uuid", device.uuid}, {"index", device.index}});
+  json.update(
+      {{"processors", device.processors}, {"memory_bytes", device.memory_bytes}, {"cache_bytes", device.cache_bytes}});
+  if (device.peak_bandwidth > 0) json["peak_bandwidth"] = device.peak_bandwidth;
+  json["details"] = device.details;
+  return json;
+}
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::string to_json(const DecodeAnswer& answer) {
+  return one_line({{"model", answer.model},
+                   {"batch", answer.batch},
+                   {"context", answer.context},
+                   {"basis", name_of(answer.basis)},
+                   {"winner", or_null(answer.winner)},
+                   {"gap", or_null(answer.gap)},
+                   {"break_even_seconds", or_null(answer.break_even_seconds)},
+                   {"sentence", answer.sentence}});
+}
+
+template <class T>
+void write_list(std::ostream& out, const char* key, const std::vector<T>& items, const char* separator) {
+  out << ',' << separator << '"' << key << "\": [";
+  for (size_t i = 0; i < items.size(); ++i) out << (i > 0 ? "," : "") << separator << to_json(items[i]);
+  out << separator << ']';
+}
+
+void write_head(std::ostream& out, const Run& run, const char* separator) {
+  out << R"("schema": ")" << kSchema << "\"," << separator << "\"run\": " << to_json(run.info);
+  write_list(out, "ranks", run.ranks, separator);
+}
+
+}  // namespace
+
+std::string to_json(const Record& record) {
+  Json json = {{"case", record.name},
+               {"suite", record.suite},
+               {"provider", record.provider},
+               {"ranks", record.ranks},
+               {"params", json_of(record.params)},
+               {"attempt", record.attempt},
+               {"status", name_of(record.status)},
+               {"basis", name_of(record.basis)}};
+  if (!record.reason.empty()) json["reason"] = record.reason;
+  json.update({{"bytes", record.bytes}, {"flops", record.flops}});
+  if (record.launches_per_sample > 0) json["launches_per_sample"] = record.launches_per_sample;
+  if (record.seconds) json["seconds"] = json_of(*record.seconds);
+  if (!record.samples.empty()) json["samples"] = record.samples;
+  if (record.check) {
+    json["check"] = {{"method", record.check->method},
+                     {"relative_error", record.check->relative_error},
+                     {"bound", record.check->bound}};
+  }
+  json["metrics"] = record.metrics;
+  return one_line(json);
+}
+
+std::string to_json(const RankInfo& rank) {
+  return one_line({{"rank", rank.rank},
+                   {"host", rank.host},
+                   {"local_rank", rank.local_rank},
+                   {"device", json_of(rank.device)},
+                   {"libraries", rank.libraries},
+                   {"environment", rank.environment}});
+}
+
+std::string to_json(const RunInfo& info) {
+  Json json = {{"status", info.complete ? "complete" : "incomplete"},
+               {"outcome", name_of(info.outcome)},
+               {"exit_code", static_cast<int>(info.outcome)},
+               {"started", info.started},
+               {"duration", info.duration},
+               {"command", info.command},
+               {"version", info.version},
+               {"commit", info.commit},
+               {"world_size", info.world_size},
+               {"planned_cases", info.planned_cases},
+               {"seed", info.seed},
+               {"suspect_ranks", info.suspect_ranks},
+               {"notices", info.notices}};
+  if (!info.drill.empty()) json["drill"] = info.drill;
+  return one_line(json);
+}
+
+void write_run(std::ostream& out, const Run& run) {
+  out << "{\n";
+  write_head(out, run, "\n");
+  write_list(out, "results", run.results, "\n");
+  write_list(out, "decode", answer_decode(run.results), "\n");
+  out << "\n}\n";
+}
+
+std::string journal_start_line(const Run& run) {
+  std::ostringstream line;
+  line << '{';
+  write_head(line, run, "");
+  line << "}\n";
+  return line.str();
+}
+
+std::string journal_record_line(const Record& record) { return to_json(record) + "\n"; }
+
+std::string journal_end_line(const RunInfo& info) { return fmt::format("{{\"run\": {}}}\n", to_json(info)); }
+
+}  // namespace rankbench
