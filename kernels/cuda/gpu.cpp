@@ -1,0 +1,115 @@
+#include "kernels/cuda/gpu.hpp"
+
+#include <fmt/core.h>
+
+#include "core/errors.hpp"
+#include "core/units.hpp"
+#include "kernels/cuda/prepare.hpp"
+
+namespace rankbench::cuda {
+namespace {
+
+using Event = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
+using Graph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "creating an event");
+  return {event, cudaEventDestroy};
+}
+
+int attribute(cudaDeviceAttr which, int index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, index), "reading the GPU's limits");
+  return value;
+}
+
+Graph capture(cudaStream_t stream, const std::vector<Launch>& launches) {
+  // Thread-local, since NCCL's threads make CUDA calls of their own meanwhile.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "starting a graph");
+  cudaGraph_t graph = nullptr;
+  try {
+    for (const Launch& launch : launches) launch();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), "ending a graph");
+  return {graph, cudaGraphDestroy};
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that a later call is not blamed for this one
+  const std::string message = fmt::format("{}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  if (status == cudaErrorNoKernelImageForDevice) {
+    throw DeviceError(message + "; build on this machine, or name its GPU in CMAKE_CUDA_ARCHITECTURES");
+  }
+  throw DeviceError(message);
+}
+
+std::shared_ptr<void> allocate_device(int64_t bytes) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes), fmt::format("allocating {} on the GPU", format_bytes(bytes)).c_str());
+  return {memory, cudaFree};
+}
+
+std::shared_ptr<void> allocate_pinned(int64_t bytes) {
+  void* memory = nullptr;
+  check(cudaMallocHost(&memory, bytes), fmt::format("pinning {} of host memory", format_bytes(bytes)).c_str());
+  return {memory, cudaFreeHost};
+}
+
+Gpu::Gpu(int index) {
+  check(cudaSetDevice(index), "selecting the GPU");
+  limits_ = {
+      attribute(cudaDevAttrMultiProcessorCount, index), attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index),
+      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index), attribute(cudaDevAttrL2CacheSize, index),
+      attribute(cudaDevAttrComputeCapabilityMajor, index) * 10 + attribute(cudaDevAttrComputeCapabilityMinor, index)};
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  stream_ = {stream, cudaStreamDestroy};
+}
+
+void Gpu::synchronize() { check(cudaStreamSynchronize(stream()), "waiting for the GPU"); }
+
+Launch Gpu::record(const std::vector<Launch>& launches) {
+  const Graph graph = capture(stream(), launches);
+  cudaGraphExec_t raw = nullptr;
+  check(cudaGraphInstantiateWithFlags(&raw, graph.get(), 0), "instantiating a graph");
+  const std::shared_ptr<CUgraphExec_st> executable(raw, cudaGraphExecDestroy);
+  check(cudaGraphUpload(raw, stream()), "uploading a graph");
+  // The launches own scratch memory that the graph points to.
+  return [this, executable, launches] { check(cudaGraphLaunch(executable.get(), stream()), "launching a graph"); };
+}
+
+std::vector<double> Gpu::time(int count, const Launch& untimed, const Launch& timed, const Launch& afterwards) {
+  std::vector<Event> events;
+  events.reserve(2 * static_cast<size_t>(count));
+  for (int i = 0; i < 2 * count; ++i) events.push_back(make_event());
+
+  // The host gets ahead of the GPU meanwhile, so that the first sample does not include its launch.
+  prepare(*this, Delay{500e-6})();
+  for (size_t i = 0; i < events.size(); i += 2) {
+    if (untimed) untimed();
+    check(cudaEventRecord(events[i].get(), stream()), "recording an event");
+    timed();
+    check(cudaEventRecord(events[i + 1].get(), stream()), "recording an event");
+  }
+  if (afterwards) afterwards();
+  synchronize();
+
+  std::vector<double> seconds;
+  for (size_t i = 0; i < events.size(); i += 2) {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, events[i].get(), events[i + 1].get()), "reading an event");
+    seconds.push_back(milliseconds * 1e-3);
+  }
+  return seconds;
+}
+
+}  // namespace rankbench::cuda

@@ -1,0 +1,73 @@
+// Launching with programmatic dependent launch (PDL): a kernel may start before the one ahead of it has finished.
+// Every kernel must therefore call wait_for_earlier_kernels() before it writes anything or reads anything but weights.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/gpu.hpp"
+
+namespace rankbench::cuda {
+
+constexpr int kWarpLanes = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ __forceinline__ void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// For a kernel with nothing to prefetch.
+__device__ __forceinline__ void begin_kernel() {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ __forceinline__ float warp_sum(float value) {
+#pragma unroll
+  for (int distance = kWarpLanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+struct Grid {
+  dim3 blocks;
+  int threads;
+  int shared_bytes = 0;
+  int carveout = cudaSharedmemCarveoutMaxShared;  // streaming kernels keep their L1, which holds loads in flight
+};
+
+template <class... Params, class... Args>
+Launch kernel_launch(Gpu& gpu, void (*kernel)(Params...), Grid grid, Args... args) {
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
+  if (grid.shared_bytes > 0) {
+    const int most = gpu.limits().shared_bytes_per_block - static_cast<int>(compiled.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "raising shared memory");
+  }
+  // One split of L1 and shared memory for all kernels: two that want different ones cannot share a multiprocessor.
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, grid.carveout),
+        "setting a carve-out");
+  // Code built from sm_80 PTX has no wait in it, even on a GPU that has PDL.
+  const bool waits = compiled.ptxVersion >= 90;
+  return [&gpu, kernel, grid, waits, args...] {
+    const Gpu::KernelSlot slot = gpu.next_kernel();
+    cudaLaunchAttribute overlap{};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{grid.blocks, dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
+                                    slot.stream, &overlap,           waits && slot.may_overlap ? 1U : 0U};
+    check(cudaLaunchKernelEx(&config, kernel, args...), "launching a kernel");
+  };
+}
+
+}  // namespace rankbench::cuda

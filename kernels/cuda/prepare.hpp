@@ -1,0 +1,37 @@
+// The GPU's version of each operation but GEMM, which keeps plans (gemm.hpp). C++17.
+#pragma once
+
+#include "kernels/cuda/gpu.hpp"
+#include "kernels/operations.hpp"
+
+namespace rankbench::cuda {
+
+// weights.cu
+Launch prepare(Gpu& gpu, const Synthesize& op);
+Launch prepare(Gpu& gpu, const Pack& op);
+
+// bandwidth.cu
+Launch prepare(Gpu& gpu, const ReadWords& op);
+Launch prepare(Gpu& gpu, const CopyWords& op);
+Launch prepare(Gpu& gpu, const Triad& op);
+Launch prepare(Gpu& gpu, const Transfer& op);
+Launch prepare(Gpu& gpu, const Evict& op);
+
+// clock.cu
+Launch prepare(Gpu& gpu, const Delay& op);
+Launch prepare_clock_reading(Gpu& gpu, double* hertz);
+
+// matvec.cu
+Launch prepare(Gpu& gpu, const Matvec& op);
+Launch prepare(Gpu& gpu, const GatedMlp& op);
+
+// attention.cu
+Launch prepare(Gpu& gpu, const Attention& op);
+
+// selection.cu
+Launch prepare(Gpu& gpu, const TopK& op);
+Launch prepare(Gpu& gpu, const Embed& op);
+Launch prepare(Gpu& gpu, const ProposeTokens& op);
+Launch prepare(Gpu& gpu, const AdvanceToken& op);
+
+}  // namespace rankbench::cuda

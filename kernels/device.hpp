@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "kernels/launch.hpp"
+#include "kernels/operations.hpp"
+#include "results/rank_info.hpp"
+
+namespace rankbench {
+
+enum class MemoryKind { kDevice, kPinnedHost };
+
+/// One GPU, or one rank's CPU cores, with a single ordered queue of work.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  [[nodiscard]] virtual int64_t free_bytes() const = 0;
+
+  /// Uninitialised and 256-byte aligned. Throws OutOfMemory.
+  virtual std::shared_ptr<void> allocate(int64_t bytes, MemoryKind kind) = 0;
+
+  /// Both come after the queued work and return when done. Either side of a copy may be host memory.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual void fill(void* to, uint8_t byte, int64_t bytes) = 0;
+
+  /// The size of MatrixView::packed.
+  [[nodiscard]] virtual int64_t packed_bytes(Format format, int64_t rows, int cols) const = 0;
+
+  /// Does all planning, tuning and allocation, so that none of it is ever timed.
+  virtual Launch prepare(const Operation& operation) = 0;
+
+  /// The launches as one: a CUDA graph, or a plain loop.
+  virtual Launch record(std::vector<Launch> launches) = 0;
+
+  /// For other libraries' launches: the CUDA stream, or null. Call it anew inside each launch, since the call also
+  /// keeps the next kernel from overlapping what came before.
+  virtual void* lend_stream() = 0;
+
+  /// Runs `untimed` and then `timed`, `count` times, and returns the seconds that each `timed` took.
+  virtual std::vector<double> time(int count, const Launch& untimed, const Launch& timed) = 0;
+
+  virtual void synchronize() = 0;
+
+  /// The processor clock straight after the last call to `time`, where the device can tell.
+  [[nodiscard]] virtual std::optional<double> clock_hz() const = 0;
+
+  void run(const Operation& operation) {
+    const Launch launch = prepare(operation);
+    launch();
+    synchronize();
+  }
+};
+
+}  // namespace rankbench

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "kernels/formats/quantised.hpp"
+
+namespace rankbench {
+
+/// The first 16 bytes of a Q4_K or Q5_K block: a 6-bit scale and a 6-bit min for each 32 columns.
+struct ScalesAndMins {
+  uint16_t d;
+  uint16_t dmin;
+  uint8_t fields[12];  // units 0-3 whole in the low 6 bits; units 4-7 as nibbles, with their top bits above those
+
+  [[nodiscard]] RB_HOST_DEVICE SixBitPair of_unit(int unit) const {
+    if (unit < 4) return {fields[unit] & 63, fields[unit + 4] & 63};
+    return {(fields[unit + 4] & 15) | ((fields[unit - 4] >> 6) << 4),
+            (fields[unit + 4] >> 4) | ((fields[unit] >> 6) << 4)};
+  }
+};
+
+/// weight = d * scale * code - dmin * min. `Self` gives the block, with a `head`, and its codes.
+template <class Self>
+struct ScaleAndMinFormat {
+  static constexpr bool kQuantised = true;
+  static constexpr int kBlockCols = 256;
+  static constexpr int kScaleBytes = 16;
+
+  template <class Block>
+  static double weight(const Block& block, int col) {
+    const SixBitPair pair = block.head.of_unit(col / 32);
+    return double{half_to_float(block.head.d)} * pair.first * Self::code(block, col) -
+           double{half_to_float(block.head.dmin)} * pair.second;
+  }
+
+  /// dmin is d times the middle code, so that weights have both signs.
+  template <class Block>
+  RB_HOST_DEVICE static void set_scales(Block& block, uint64_t bits) {
+    block.head.d = random_half(bits, -9 - Self::kCodeBits);
+    block.head.dmin = random_half(bits >> 16, -10);
+  }
+
+  template <class Block>
+  RB_HOST_DEVICE static void pack_scales(const Block& block, uint8_t* packed) {
+    store_half(block.head.d, packed);
+    store_half(block.head.dmin, packed + 2);
+    for (int unit = 0; unit < 8; ++unit) block.head.of_unit(unit).store(packed + 4, unit);
+  }
+
+  RB_HOST_DEVICE static float apply_scales(const uint8_t* packed, int unit, HalfSums products, HalfSums inputs) {
+    const SixBitPair pair = SixBitPair::load(packed + 4, unit);
+    const float scale = load_half(packed) * static_cast<float>(pair.first);
+    const float min = load_half(packed + 2) * static_cast<float>(pair.second);
+    return fmaf(scale, products.first + products.second, -min * (inputs.first + inputs.second));
+  }
+};
+
+}  // namespace rankbench

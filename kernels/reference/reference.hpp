@@ -1,0 +1,49 @@
+// fp64 arithmetic to check kernels against: slow and obvious.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/operations.hpp"
+
+namespace rankbench::reference {
+
+/// An f32 sum of products may be this far from fp64, relative to the sum of their sizes.
+constexpr double kDotBound = 1e-5;
+
+/// Rounding to BF16 moves a value by at most this share of it.
+constexpr double kBf16Rounding = 0x1p-8;
+
+struct Dot {
+  double value = 0;
+  double magnitude = 0;  // the sum of |w x|, which rounding errors grow with
+};
+
+Dot dot(std::span<const double> weights, std::span<const double> inputs);
+
+/// The values of one row in file layout.
+std::vector<double> decode_row(Format format, const void* blocks, int cols);
+
+/// One row of a synthetic window as Synthesize makes it, with or without a row scale.
+std::vector<double> synthetic_row(Format format, const Synthetic& source, int64_t row, int cols, bool scaled);
+
+/// The same as a Matrix holds it.
+inline std::vector<double> matrix_row(Format format, const Synthetic& source, int64_t row, int cols) {
+  return synthetic_row(format, source, row, cols, format.has_row_scales());
+}
+
+std::vector<double> rms_norm(std::span<const double> values, std::span<const double> gain, double epsilon);
+double activate(Activation activation, double gate, double up);
+std::vector<double> softmax(std::vector<double> logits);
+
+/// The indices of the `k` largest values, largest first.
+std::vector<int> top_k(std::span<const double> values, int k);
+
+/// Whether `ids` are distinct and a top-k of `values`, when values within `tolerance` count as equal.
+bool is_top_k(std::span<const int> ids, std::span<const double> values, double tolerance);
+
+/// All indices below `size` if there are at most `most`; otherwise the first, the last and one from each stretch
+/// between.
+std::vector<int64_t> sample_indices(int64_t size, int64_t most, uint64_t key);
+
+}  // namespace rankbench::reference
