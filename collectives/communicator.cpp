@@ -1,0 +1,44 @@
+#include "collectives/communicator.hpp"
+
+#include <cstdlib>
+
+#include "collectives/backends.hpp"
+
+namespace rankbench {
+namespace {
+
+/// Sends nothing, and runs `instead` in each collective's place.
+class LocalCommunicator final : public Communicator {
+ public:
+  LocalCommunicator(Device& device, Launch instead) : device_(device), instead_(std::move(instead)) {}
+
+  Launch all_reduce(const void* from, void* to, int64_t count, Format format) override {
+    return from == to ? instead_ : device_.prepare(Transfer{from, to, format.row_bytes(count)});
+  }
+
+  Launch all_gather(void* /*buffer*/, int64_t /*bytes_each*/) override { return instead_; }
+
+ private:
+  Device& device_;
+  Launch instead_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> open_communicator(const Group& group, Device& device) {
+  if (group.size() == 1) return std::make_unique<LocalCommunicator>(device, [] {});
+  return device.info().is_gpu() ? open_nccl(group, device) : open_mpi(group);
+}
+
+std::unique_ptr<Communicator> open_disconnected(Device& device) {
+  return std::make_unique<LocalCommunicator>(device, [&device] { device.lend_stream(); });
+}
+
+void allow_shared_gpu(int rank, bool single_node) {
+  setenv("NCCL_HOSTID", ("rankbench-" + std::to_string(rank)).c_str(), 1);
+  if (!single_node) return;
+  setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  setenv("NCCL_IB_DISABLE", "1", 0);
+}
+
+}  // namespace rankbench

@@ -1,0 +1,40 @@
+#include "decode/logit_error.hpp"
+
+#include "decode/step_check.hpp"
+
+namespace rankbench {
+namespace {
+
+Routes routes_of_step(const LogitSample& sample, const Model& model, int64_t step) {
+  Routes routes;
+  for (int64_t layer = 0; layer < model.layers; ++layer) {
+    const auto first = sample.experts.begin() + (step * model.layers + layer) * model.top_k;
+    routes.emplace_back(first, first + model.top_k);
+  }
+  return routes;
+}
+
+}  // namespace
+
+LogitSample sample_logits(Decoder& decoder, const Group& shards, Communicator& communicator,
+                          const LogitSample* baseline) {
+  const DecodeSpec& spec = decoder.spec();
+  LogitSample sample;
+  for (int step = 0; step < kComparedSteps; ++step) {
+    const Routes routes = baseline != nullptr ? routes_of_step(*baseline, spec.model, step) : Routes{};
+    decoder.set_state({synthetic_token(spec, spec.context + step), spec.context + step});
+    const StepTrace trace = decoder.trace_step(communicator, baseline != nullptr ? &routes : nullptr);
+    const std::vector<float> logits = gather_logits(shards, trace.logits);
+    sample.logits.insert(sample.logits.end(), logits.begin(), logits.end());
+    for (const std::vector<int>& experts : trace.routes) {
+      sample.experts.insert(sample.experts.end(), experts.begin(), experts.end());
+    }
+  }
+  return sample;
+}
+
+double logit_error(const LogitSample& sample, const LogitSample& baseline) {
+  return relative_distance(widen(sample.logits), widen(baseline.logits));
+}
+
+}  // namespace rankbench

@@ -1,0 +1,23 @@
+// How far an arm's logits are from BF16's, over a few steps with the same tokens and routing. Routing is held equal
+// because random routers are full of near ties, and a tipped one would drown what the precision itself does.
+#pragma once
+
+#include "decode/decoder.hpp"
+
+namespace rankbench {
+
+constexpr int kComparedSteps = 8;
+
+struct LogitSample {
+  std::vector<float> logits;  // [step][vocabulary]
+  std::vector<int> experts;   // [step][layer][top_k]
+};
+
+/// Runs kComparedSteps steps from the spec's context, routed as `baseline` was if there is one. Every shard must call.
+LogitSample sample_logits(Decoder& decoder, const Group& shards, Communicator& communicator,
+                          const LogitSample* baseline);
+
+/// The norm of the difference over the norm of the baseline.
+double logit_error(const LogitSample& sample, const LogitSample& baseline);
+
+}  // namespace rankbench
