@@ -1,0 +1,40 @@
+# Decides whether to build the CUDA back end, and for which GPUs. Sets RANKBENCH_HAS_CUDA.
+set(RANKBENCH_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if nvcc is found), ON or OFF")
+
+find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT RANKBENCH_CUDA OR (RANKBENCH_CUDA STREQUAL "AUTO" AND NOT CMAKE_CUDA_COMPILER))
+  set(RANKBENCH_HAS_CUDA OFF)
+  message(STATUS "rankbench: building for CPUs only (no nvcc, or RANKBENCH_CUDA=OFF)")
+  return()
+endif()
+set(RANKBENCH_HAS_CUDA ON)
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE capabilities RESULT_VARIABLE no_answer ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" present "${capabilities}")
+  string(REPLACE "." "" present "${present}")
+  list(REMOVE_DUPLICATES present)
+  if(no_answer OR NOT present)
+    set(present 90-real 80-virtual)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "${present}" CACHE STRING "The GPUs to compile for")
+endif()
+
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+enable_language(CUDA)
+foreach(architecture IN LISTS CMAKE_CUDA_ARCHITECTURES)
+  if(architecture MATCHES "^[0-7][0-9](-|$)")
+    message(FATAL_ERROR "rankbench needs compute capability 8.0 or later, not ${architecture}. "
+                        "To build for CPUs only, set RANKBENCH_CUDA=OFF.")
+  endif()
+endforeach()
+message(STATUS "rankbench: building for CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
+
+find_package(CUDAToolkit 12.0 REQUIRED)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY nccl HINTS ENV NCCL_HOME ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib lib64)
+if(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
+  message(FATAL_ERROR "NCCL was not found. Install libnccl-dev, set NCCL_HOME, or set RANKBENCH_CUDA=OFF.")
+endif()

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+
+#include "launcher/flags.hpp"
+#include "results/run.hpp"
+
+namespace rankbench {
+
+constexpr int kExitUsage = 2;
+
+constexpr int exit_code_of(Outcome outcome) { return static_cast<int>(outcome); }
+
+struct Command {
+  std::string name;
+  std::string operand;  // its name in the usage line, if the command takes one
+  std::string summary;
+  std::vector<FlagSpec> flags;
+
+  /// `arguments` are those after the command's name. Returns the exit code.
+  int (*main)(const Command& command, const std::vector<std::string>& arguments);
+
+  [[nodiscard]] Flags parse(const std::vector<std::string>& arguments) const {
+    return {name, flags, arguments, operand.empty() ? 0U : 1U};
+  }
+};
+
+Command run_command();
+Command decode_command();
+Command report_command();
+Command list_command();
+Command devices_command();
+
+/// One line on standard error.
+void tell(const std::string& message);
+
+/// Writes to standard output, and throws if that fails, as on a full disk.
+void print_result(const std::string& text);
+
+}  // namespace rankbench

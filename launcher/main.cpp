@@ -1,0 +1,72 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/errors.hpp"
+#include "core/text.hpp"
+#include "launcher/command.hpp"
+#include "launcher/version.hpp"
+#include "ranks/mpi_runtime.hpp"
+#include "results/text_table.hpp"
+
+namespace rankbench {
+namespace {
+
+bool asks_for_help(const std::string& argument) { return argument == "--help" || argument == "-h"; }
+
+/// Under a launcher, one rank answers for all.
+int print_once(const std::string& text) {
+  if (launcher_rank() == 0) print_result(text);
+  return 0;
+}
+
+std::string overview(const std::vector<Command>& commands) {
+  std::vector<TableRow> rows;
+  rows.reserve(commands.size());
+  for (const Command& command : commands) rows.push_back({"", command.name, command.summary});
+  return "Usage: [mpirun -np N | srun --mpi=pmix] rankbench COMMAND [FLAGS]\n\n" + render_table("lll", rows) +
+         "\n`rankbench COMMAND --help` lists a command's flags.\n"
+         "Exit codes: 0 passed, 1 failed, 2 bad usage or input, 3 incomplete.\n";
+}
+
+int dispatch(const std::vector<std::string>& arguments) {
+  const std::vector<Command> commands{run_command(), decode_command(), report_command(), list_command(),
+                                      devices_command()};
+  std::vector<std::string> names;
+  names.reserve(commands.size());
+  for (const Command& command : commands) names.push_back(command.name);
+  if (arguments.empty()) throw UsageError(fmt::format("name a command: {}; see `rankbench --help`", join(names, ", ")));
+  const std::string& name = arguments.front();
+  if (asks_for_help(name) || name == "help") return print_once(overview(commands));
+  if (name == "--version") return print_once(fmt::format("rankbench {} ({})\n", kVersion, kCommit));
+
+  const auto place = static_cast<size_t>(std::find(names.begin(), names.end(), name) - names.begin());
+  if (place == names.size()) {
+    throw UsageError(fmt::format("unknown command '{}'; the commands are {}", name, join(names, ", ")));
+  }
+  const Command& command = commands[place];
+  if (std::any_of(arguments.begin(), arguments.end(), asks_for_help)) {
+    return print_once(fmt::format("Usage: rankbench {} [FLAGS]{}\n{}\n\n{}", name,
+                                  command.operand.empty() ? "" : " " + command.operand, command.summary,
+                                  Flags::help(command.flags)));
+  }
+  return command.main(command, {arguments.begin() + 1, arguments.end()});
+}
+
+}  // namespace
+}  // namespace rankbench
+
+int main(int argc, char** argv) {
+  using namespace rankbench;
+  try {
+    return dispatch({argv + 1, argv + argc});
+  } catch (const UsageError& error) {
+    // The other ranks leave quietly: a launcher that saw one of them fail could kill rank 0 before it has spoken.
+    if (launcher_rank() != 0) return 0;
+    tell(error.what());
+    return kExitUsage;
+  } catch (const std::exception& error) {
+    tell(error.what());
+    return exit_code_of(Outcome::kIncomplete);
+  }
+}

@@ -1,0 +1,98 @@
+#include "launcher/run_options.hpp"
+
+#include <fmt/core.h>
+
+#include "core/errors.hpp"
+#include "core/text.hpp"
+#include "decode/link.hpp"
+#include "launcher/job.hpp"
+
+namespace rankbench {
+namespace {
+
+constexpr int kMostSamples = 100'000;
+constexpr int kMostContext = 131'072;
+constexpr int kMostSteps = 32'768;
+constexpr double kMostSlowdown = 1000;
+
+Drill read_drill(const std::string& text, int world_size) {
+  const std::map<std::string, Drill::Kind> kinds{{"corrupt", Drill::Kind::kCorrupt},
+                                                 {"slow", Drill::Kind::kSlow},
+                                                 {"hang", Drill::Kind::kHang},
+                                                 {"crash", Drill::Kind::kCrash}};
+  const std::vector<std::string> halves = split(lower_case(text), '@');
+  const std::vector<std::string> target = split(halves.back(), ':');
+  const std::optional<int64_t> rank = parse_integer(target.front());
+  if (halves.size() != 2 || !kinds.contains(halves.front()) || !rank ||
+      target.size() > (halves.front() == "slow" ? 2 : 1)) {
+    throw UsageError(
+        fmt::format("--inject takes corrupt@RANK, hang@RANK, crash@RANK or slow@RANK:FACTOR, not '{}'", text));
+  }
+  if (*rank < 0 || *rank >= world_size) {
+    throw UsageError(fmt::format("--inject names rank {}, but the job has {}", *rank, counted(world_size, "rank")));
+  }
+  Drill drill{.kind = kinds.at(halves.front()), .rank = static_cast<int>(*rank), .text = text};
+  if (target.size() == 2) drill.slowdown = parse_finite(target.back()).value_or(0);
+  if (drill.slowdown <= 1 || drill.slowdown > kMostSlowdown) {
+    throw UsageError(
+        fmt::format("--inject slow takes a factor above 1 and up to {}, not '{}'", kMostSlowdown, target.back()));
+  }
+  return drill;
+}
+
+DecodeOptions read_decode_options(const Flags& flags) {
+  DecodeOptions options;
+  if (const auto model = flags.text("model")) options.model = find_model(*model);
+  if (const auto arms = flags.text("arms")) options.arms = parse_arms(*arms);
+  if (const auto batch = flags.text("batch"); batch && parse_integer(*batch) != 1) {
+    throw UsageError(fmt::format("--batch takes only 1, not '{}': decode runs one sequence", *batch));
+  }
+  options.context = flags.integer("context", 0, kMostContext).value_or(options.context);
+  options.steps = flags.integer("steps", 1, kMostSteps).value_or(options.steps);
+  options.link = lower_case(flags.text("link").value_or(options.link));
+  if (options.link != "auto" && options.link != "none") find_link(options.link);
+  return options;
+}
+
+}  // namespace
+
+std::vector<FlagSpec> selection_flags() {
+  return {{"suite", "A,B|all", "bandwidth, matvec, moe, gemm, collective, decode (default all)"},
+          {"filter", "REGEX", "only the cases whose names contain a match"}};
+}
+
+std::vector<FlagSpec> measuring_flags() {
+  std::vector<FlagSpec> flags{
+      {"model", "NAME", "the model to decode (default gpt-oss-20b on GPUs, tiny-moe on CPUs)"},
+      {"arms", "LIST", "the ways to serve it (default tp1:fp8,tp2:bf16)"},
+      {"batch", "1", "sequences decoded together; only 1"},
+      {"context", "N", fmt::format("positions already in the KV cache (default {})", kDefaultContext)},
+      {"steps", "N", fmt::format("decode steps, each one sample (default {})", kDefaultSteps)},
+      {"link", "NAME|auto|none", "the all-reduce times for an arm with more GPUs than the job (default auto)"},
+      {"out", "DIR", "the run's folder (default a new rankbench-DATE-TIME)"},
+      {"json", "", "print run.json, and nothing else, on standard output"},
+      {"trials", "N", fmt::format("samples of each case but decode (default {})", kDefaultTrials)},
+      {"warmup", "N", "samples to discard first (default: until the rate settles)"},
+      {"seed", "N", "decides all weights and inputs (default 1)"},
+      {"inject", "KIND@RANK", "a drill: corrupt@1, hang@1, crash@1 or slow@1:10"}};
+  for (const FlagSpec& flag : job_flags()) flags.push_back(flag);
+  return flags;
+}
+
+RunOptions read_run_options(const Flags& flags, int world_size) {
+  RunOptions options;
+  if (const auto suites = flags.text("suite")) options.suites = split(lower_case(*suites), ',');
+  options.filter = flags.text("filter").value_or("");
+  options.trials = flags.integer("trials", 1, kMostSamples).value_or(options.trials);
+  options.warmup = flags.integer("warmup", 0, kMostSamples);
+  if (const auto text = flags.text("seed")) {
+    const int64_t seed = parse_integer(*text).value_or(-1);
+    if (seed < 0) throw UsageError(fmt::format("--seed takes a whole number from 0 to 2^63 - 1, not '{}'", *text));
+    options.seed = seed;
+  }
+  if (const auto drill = flags.text("inject")) options.drill = read_drill(*drill, world_size);
+  options.decode = read_decode_options(flags);
+  return options;
+}
+
+}  // namespace rankbench

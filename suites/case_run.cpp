@@ -1,0 +1,183 @@
+#include "suites/case_run.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "core/errors.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "ranks/mpi_runtime.hpp"
+
+namespace rankbench {
+namespace {
+
+constexpr double kWarmupRoundSeconds = 0.04;
+constexpr int kMostSamplesARound = 64;
+constexpr double kSettledChange = 0.02;
+constexpr double kPowerLimitSeconds = 1.5;  // a GPU's clock takes about a second to fall to what it can sustain
+constexpr double kPatienceSeconds = 0.3;    // beyond the least warm-up
+
+}  // namespace
+
+CaseRun::CaseRun(Bench& bench, Watchdog& watchdog, const Suite& suite, const Case& item, Drill::Kind drill)
+    : bench_(bench),
+      watchdog_(watchdog),
+      suite_(suite),
+      item_(item),
+      drill_(drill),
+      team_(bench.teams.of_size(item.team_size)),
+      record_{.name = item.name,
+              .suite = suite.name(),
+              .provider = item.provider,
+              .ranks = team_.ranks(),
+              .params = item.params,
+              .basis = bench.timed ? Basis::kMeasured : Basis::kShared},
+      stopwatch_(bench.device) {
+  if (item.team_size > 1) record_.params.values["nodes"] = team_.nodes();
+  if (!item.skip_reason.empty()) {
+    fail(Status::kSkipped, item.skip_reason);
+  } else if (team_.group().size() < item.team_size) {
+    fail(Status::kSkipped, fmt::format("left over after forming groups of {} ranks", item.team_size));
+  }
+}
+
+bool CaseRun::is_struck_by(Drill::Kind kind) const {
+  return drill_ == kind && bench_.world.rank() == bench_.options.drill.rank;
+}
+
+void CaseRun::fail(Status status, const std::string& reason) {
+  record_.status = status;
+  record_.reason = reason;
+}
+
+void CaseRun::phase(const char* name, const std::function<void()>& step) {
+  watchdog_.enter(fmt::format("{}, {}", item_.name, name));
+  bench_.world.barrier();
+  if (!is_working()) return;  // nor is the rest of the team
+  try {
+    step();
+  } catch (const Unsupported& error) {
+    fail(Status::kSkipped, error.what());
+  } catch (const std::exception& error) {
+    fail(Status::kError, fmt::format("while {}: {}", name, error.what()));
+  }
+  if (team_.group().size() > 1) share_failure();
+}
+
+void CaseRun::share_failure() {
+  // A wrong result outranks any other failure.
+  for (const Status status : {Status::kWrong, Status::kError, Status::kSkipped}) {
+    const std::string own = fmt::format("rank {} on {}: {}", bench_.world.rank(), host_name(), record_.reason);
+    if (const auto reason = team_.group().first(record_.status == status ? std::optional(own) : std::nullopt)) {
+      fail(status, *reason);
+      return;
+    }
+  }
+}
+
+void CaseRun::check() {
+  if (is_struck_by(Drill::Kind::kCrash)) std::raise(SIGKILL);
+  while (is_struck_by(Drill::Kind::kHang)) std::this_thread::sleep_for(std::chrono::hours(1));
+
+  Check result = workload_->check(is_struck_by(Drill::Kind::kCorrupt));
+  if (!result.passed()) {
+    const bool has_size = std::isfinite(result.relative_error);
+    fail(Status::kWrong, has_size ? fmt::format("{}: relative error {:.2g}, bound {:.2g}", result.worst,
+                                                result.relative_error, result.bound)
+                                  : result.worst);
+  }
+  result.relative_error = team_.group().max(result.relative_error);
+  record_.check = result;
+  if (result.passed()) workload_->describe(record_);
+}
+
+/// The median time of a whole sample; 0 on a rank that is not working.
+double CaseRun::typical_seconds(const char* phase_name, int samples) {
+  double seconds = 0;
+  phase(phase_name, [&] { seconds = median(workload_->sample(stopwatch_, samples)) * work_.launches_per_sample; });
+  return seconds;
+}
+
+void CaseRun::warm_up() {
+  constexpr const char* kPhase = "warming up";
+  const Group& world = bench_.world;
+  if (bench_.options.warmup) {
+    if (*bench_.options.warmup > 0) typical_seconds(kPhase, *bench_.options.warmup);
+    return;
+  }
+  const double least = work_.limit == Limit::kCompute && bench_.machine.on_gpus ? kPowerLimitSeconds : 0;
+  const auto start = std::chrono::steady_clock::now();
+  double previous = typical_seconds(kPhase, 1);
+  const double slowest = std::max(world.max(previous), kWarmupRoundSeconds / kMostSamplesARound);
+  const int samples = std::max(2, static_cast<int>(kWarmupRoundSeconds / slowest));
+  for (bool again = true; again;) {
+    const double current = typical_seconds(kPhase, samples);
+    const double elapsed = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const bool settled = std::abs(current - previous) <= kSettledChange * previous;
+    again = world.any(is_working() && (elapsed < least || (!settled && elapsed < least + kPatienceSeconds)));
+    previous = current;
+  }
+}
+
+void CaseRun::measure(double ceiling) {
+  if (drill_ == Drill::Kind::kSlow) {
+    const double usual = typical_seconds("sizing the drill's delay", 3);
+    if (is_struck_by(drill_)) stopwatch_ = Stopwatch(bench_.device, usual * (bench_.options.drill.slowdown - 1));
+  }
+  phase("timing", [&] {
+    record_.samples = workload_->sample(stopwatch_, workload_->sample_count(bench_.options.trials));
+    if (const auto hertz = bench_.device.clock_hz()) record_.metrics["sm_clock_hz"] = *hertz;
+  });
+  phase("concluding", [&] {
+    record_.samples = team_.group().max_each(record_.samples);
+    workload_->conclude(record_, stopwatch_);
+    summarize_samples(team_.group().min(ceiling));
+  });
+}
+
+void CaseRun::summarize_samples(double ceiling) {
+  if (!is_working() || record_.samples.empty()) return;
+  record_.launches_per_sample = work_.launches_per_sample;
+  record_.seconds = summarize(record_.samples);
+  const double seconds = record_.seconds->median;
+  if (work_.limit == Limit::kCompute) record_.metrics["flops_per_second"] = static_cast<double>(work_.flops) / seconds;
+  if (work_.limit != Limit::kMemory) return;
+
+  const double rate = static_cast<double>(work_.bytes) / seconds;
+  const double peak = bench_.device.info().peak_bandwidth;
+  if (peak > 0 && rate > peak) {
+    fail(Status::kError, fmt::format("{} is above the memory's peak of {}, so the timing or the byte count is wrong",
+                                     format_quantity(rate, "B/s"), format_quantity(peak, "B/s")));
+  }
+  record_.metrics["bytes_per_second"] = rate;
+  if (item_.name == kCeilingCase) ceiling = rate;
+  if (item_.wants_ceiling && ceiling > 0)
+    record_.metrics.insert({{"ceiling", ceiling}, {"share_of_ceiling", rate / ceiling}});
+}
+
+Record CaseRun::run(double ceiling) {
+  phase("connecting", [&] { team_.communicator(); });
+  phase("setting up", [&] {
+    workload_ = suite_.build(item_, bench_, team_);
+    work_ = workload_->work();
+    record_.bytes = work_.bytes;
+    record_.flops = work_.flops;
+  });
+  phase("checking", [&] { check(); });
+  if (bench_.timed) {
+    warm_up();
+    measure(ceiling);
+  }
+  workload_.reset();
+  if (!is_working()) {
+    record_.launches_per_sample = 0;
+    record_.seconds.reset();
+    record_.samples.clear();
+    record_.metrics.clear();
+  }
+  return record_;
+}
+
+}  // namespace rankbench

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "ranks/watchdog.hpp"
+#include "suites/suite.hpp"
+
+namespace rankbench {
+
+/// Takes one case through its phases on this rank: build, check, warm up, time. All ranks of the job start each phase
+/// together. A rank that has failed keeps step without working, and its whole team fails with it.
+class CaseRun {
+ public:
+  /// `drill` is the fault to act out in this case, on the rank that the options name.
+  CaseRun(Bench& bench, Watchdog& watchdog, const Suite& suite, const Case& item, Drill::Kind drill);
+
+  /// The team's record, which only its first rank should report. `ceiling` is this device's read bandwidth, or 0.
+  Record run(double ceiling);
+
+  [[nodiscard]] bool leads_team() const { return team_.group().rank() == 0; }
+
+ private:
+  [[nodiscard]] bool is_working() const { return record_.status == Status::kOk; }
+  [[nodiscard]] bool is_struck_by(Drill::Kind kind) const;
+  void fail(Status status, const std::string& reason);
+  void phase(const char* name, const std::function<void()>& step);
+  void share_failure();
+
+  void check();
+  double typical_seconds(const char* phase_name, int samples);
+  void warm_up();
+  void measure(double ceiling);
+  void summarize_samples(double ceiling);
+
+  Bench& bench_;
+  Watchdog& watchdog_;
+  const Suite& suite_;
+  const Case& item_;
+  Drill::Kind drill_;
+  Team& team_;
+  Record record_;
+  Work work_;
+  Stopwatch stopwatch_;
+  std::unique_ptr<Workload> workload_;
+};
+
+}  // namespace rankbench

@@ -1,0 +1,43 @@
+// What the user asked to measure, already checked.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "decode/shard.hpp"
+
+namespace rankbench {
+
+struct Drill {
+  enum class Kind { kNone, kCorrupt, kSlow, kHang, kCrash };
+
+  Kind kind = Kind::kNone;
+  int rank = 0;
+  double slowdown = 2;
+  std::string text;
+};
+
+constexpr int kDefaultTrials = 21;
+constexpr int kDefaultContext = 512;
+constexpr int kDefaultSteps = 128;
+
+struct DecodeOptions {
+  std::optional<Model> model;  // otherwise the device's default
+  std::vector<Arm> arms{{1, kFp8}, {2, kBf16}};
+  int context = kDefaultContext;
+  int steps = kDefaultSteps;
+  std::string link = "auto";  // or "none", or a profile's name
+};
+
+struct RunOptions {
+  std::vector<std::string> suites;  // empty for all
+  std::string filter;
+  int trials = kDefaultTrials;
+  std::optional<int> warmup;  // otherwise until the rate settles
+  uint64_t seed = 1;
+  Drill drill;
+  DecodeOptions decode;
+};
+
+}  // namespace rankbench

@@ -1,0 +1,20 @@
+// From options to the list of cases to run.
+#pragma once
+
+#include "suites/suite.hpp"
+
+namespace rankbench {
+
+struct PlannedSuite {
+  std::unique_ptr<Suite> suite;
+  std::vector<Case> cases;
+};
+
+using Plan = std::vector<PlannedSuite>;
+
+/// Suites in their fixed order. Throws UsageError for an unknown suite, or a filter that is bad or matches nothing.
+Plan make_plan(const RunOptions& options, const Machine& machine);
+
+int count_cases(const Plan& plan);
+
+}  // namespace rankbench

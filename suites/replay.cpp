@@ -1,0 +1,49 @@
+#include "suites/replay.hpp"
+
+#include <algorithm>
+
+#include "core/units.hpp"
+
+namespace rankbench {
+
+Rotation plan_rotation(const DeviceInfo& device, int64_t bytes_a_turn, int least_turns) {
+  constexpr int64_t kGpuSampleBytes = 8 * kGiB;
+  constexpr int64_t kCpuSampleBytes = 16 * kMiB;
+  constexpr int64_t kMostLaunches = 512;
+  const int64_t turns = std::max<int64_t>(least_turns, ceil_div(kCacheTurnovers * device.cache_bytes, bytes_a_turn));
+  if (device.is_gpu()) {
+    const int64_t rotations = std::max<int64_t>(1, std::min(kGpuSampleBytes / bytes_a_turn, kMostLaunches) / turns);
+    return {static_cast<int>(turns), static_cast<int>(turns * rotations)};
+  }
+  const int64_t launches = std::clamp<int64_t>(kCpuSampleBytes / bytes_a_turn, 1, kMostLaunches);
+  return {static_cast<int>(round_up(turns, launches)), static_cast<int>(launches)};
+}
+
+void Replay::arrange(Work work, std::vector<Launch> turns, std::vector<MemoryRange> outputs) {
+  work_ = work;
+  turns_ = std::move(turns);
+  outputs_ = std::move(outputs);
+}
+
+Check Replay::check(bool corrupt) {
+  turns_.front()();  // libraries connect and load at first use, which they should not do inside a recording
+  for (size_t first = 0; first < turns_.size(); first += work_.launches_per_sample) {
+    std::vector<Launch> launches(work_.launches_per_sample);
+    for (size_t i = 0; i < launches.size(); ++i) launches[i] = turns_[(first + i) % turns_.size()];
+    samples_.push_back(device_.record(std::move(launches)));
+  }
+  for (const MemoryRange& output : outputs_) device_.fill(output.start, 0xFF, output.bytes);
+  for (const Launch& recorded : samples_) recorded();
+  device_.synchronize();
+  if (corrupt) damage_first_value(device_, outputs_.front().start);
+  return compare();
+}
+
+std::vector<double> Replay::sample(const Stopwatch& stopwatch, int count) {
+  std::vector<double> seconds =
+      stopwatch.time(count, between_samples(), [this] { samples_[next_sample_++ % samples_.size()](); });
+  for (double& sample : seconds) sample /= work_.launches_per_sample;
+  return seconds;
+}
+
+}  // namespace rankbench

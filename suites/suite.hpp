@@ -1,0 +1,62 @@
+#pragma once
+
+#include "suites/options.hpp"
+#include "suites/teams.hpp"
+#include "suites/workload.hpp"
+
+namespace rankbench {
+
+/// What cases are sized by. The same on every rank.
+struct Machine {
+  bool on_gpus = false;
+  int world_size = 1;
+};
+
+struct Case {
+  std::string name;
+  std::string provider = "native";
+  Params params;
+  int team_size = 1;
+  bool wants_ceiling = true;  // whether it is shown against the read bandwidth
+  std::string skip_reason;
+};
+
+/// What one rank measures with.
+struct Bench {
+  const RunOptions& options;
+  Machine machine;
+  const Group& world;
+  Device& device;
+  Teams& teams;
+  int64_t free_bytes = 0;  // the least that any rank has
+  bool timed = true;       // false where ranks share a GPU
+};
+
+class Suite {
+ public:
+  virtual ~Suite() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual std::string description() const = 0;
+  [[nodiscard]] virtual std::vector<Case> cases(const RunOptions& options, const Machine& machine) const = 0;
+
+  /// Before anything runs: may give the selected cases a reason to skip, or refuse them with a UsageError.
+  virtual void vet(std::vector<Case>& /*selected*/, const Bench& /*bench*/) const {}
+
+  /// On all ranks together, before the suite's first case.
+  virtual void set_up(const std::vector<Case>& /*selected*/, Bench& /*bench*/) {}
+
+  virtual std::unique_ptr<Workload> build(const Case& item, Bench& bench, Team& team) const = 0;
+};
+
+std::unique_ptr<Suite> bandwidth_suite();
+std::unique_ptr<Suite> matvec_suite();
+std::unique_ptr<Suite> moe_suite();
+std::unique_ptr<Suite> gemm_suite();
+std::unique_ptr<Suite> collective_suite();
+std::unique_ptr<Suite> decode_suite();
+
+/// The case that measures each device's ceiling.
+constexpr const char* kCeilingCase = "bandwidth/read";
+
+}  // namespace rankbench
