@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+
+file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
+add_executable(rankbench_tests ${test_sources})
+target_link_libraries(rankbench_tests PRIVATE rankbench_suites GTest::gtest nlohmann_json::nlohmann_json)
+target_compile_options(rankbench_tests PRIVATE -O1)
+set_target_properties(rankbench_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+function(rankbench_test name)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/on-this-machine ${ARGN}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "RANKBENCH=$<TARGET_FILE:rankbench>")
+endfunction()
+
+rankbench_test(units $<TARGET_FILE:rankbench_tests> --gtest_filter=-*AcrossRanks* --gtest_brief=1)
+foreach(ranks 2 4)
+  rankbench_test(across_${ranks}_ranks ${MPIEXEC_EXECUTABLE} -np ${ranks} --oversubscribe --bind-to none
+                 $<TARGET_FILE:rankbench_tests> --gtest_filter=*AcrossRanks* --gtest_brief=1)
+endforeach()
+foreach(folder launcher scripts)
+  rankbench_test(${folder} ${Python3_EXECUTABLE} -B -m unittest discover --start-directory tests/${folder})
+endforeach()

@@ -1,0 +1,119 @@
+#include <fmt/core.h>
+
+#include "kernels/matrix.hpp"
+#include "kernels/reference/reference.hpp"
+#include "tests/support/device_test.hpp"
+#include "tests/support/fixtures.hpp"
+
+namespace rankbench {
+namespace {
+
+constexpr float kEpsilon = 1e-5F;
+
+class MatvecTest : public DeviceTest {
+ protected:
+  Check check_shape(Format format, int64_t rows, int cols) {
+    const Synthetic source{static_cast<uint64_t>(rows + cols), cols};
+    const Matrix matrix(device(), format, rows, cols, source);
+    const Array<float> input = random_floats(1, cols);
+    const Array<float> output(device(), rows + 1);
+    device().run(Matvec{{matrix.view()}, {.values = input.data()}, {.values = output.data()}});
+
+    const std::vector<float> actual = output.download();
+    const std::vector<double> inputs = widen(input.download());
+    Comparison comparison("fp64", reference::kDotBound);
+    for (int64_t row = 0; row < rows; ++row) {
+      const reference::Dot expected = reference::dot(reference::matrix_row(format, source, row, cols), inputs);
+      comparison.add(fmt::format("{} {}x{}, row", format.name(), rows, cols), row, actual[row], expected.value,
+                     expected.magnitude);
+    }
+    comparison.require(std::isnan(actual.back()), "it wrote past the last row");
+    return comparison.result();
+  }
+};
+
+TEST_P(MatvecTest, GivesTheOraclesAnswersOnRealBlocks) {
+  for (const Format format : Format::all()) {
+    const KnownRow known = known_row(format.name());
+    const auto cols = static_cast<int>(known.values.size());
+    Matrix matrix(device(), format, 1, cols);
+    matrix.upload(known.bytes, format.has_row_scales() ? std::vector{1.0F} : std::vector<float>{});
+    const Array<float> input = random_floats(2, cols);
+    const Array<float> output(device(), 1);
+    device().run(Matvec{{matrix.view()}, {.values = input.data()}, {.values = output.data()}});
+    const reference::Dot expected = reference::dot(known.values, widen(input.download()));
+    EXPECT_NEAR(output.download()[0], expected.value, 1e-6 * expected.magnitude) << format.name();
+  }
+}
+
+TEST_P(MatvecTest, MatchesFp64OnRandomShapes) {
+  for (const Format format : Format::all()) {
+    for (uint64_t seed = 0; seed < 6; ++seed) {
+      const int blocks = 1 + static_cast<int>(random_bits(seed, 0) % (3000 / format.block_cols()));
+      EXPECT_TRUE(passes(check_shape(format, 1 + random_bits(seed, 1) % 300, blocks * format.block_cols())));
+    }
+  }
+}
+
+TEST_P(MatvecTest, MatchesFp64OnExtremeShapes) {
+  for (const Format format : Format::all()) {
+    EXPECT_TRUE(passes(check_shape(format, 1, format.block_cols())));
+    EXPECT_TRUE(passes(check_shape(format, 3, 41216)));  // more stripes than a block has warps
+  }
+  EXPECT_TRUE(passes(check_shape(kBf16, 300'001, 8)));  // several waves of blocks
+  EXPECT_TRUE(passes(check_shape(kFp8, 1500, 5000)));   // the ring wraps round
+}
+
+TEST_P(MatvecTest, NormsItsInputAndAddsBiasAndResidual) {
+  constexpr int kRows = 70;
+  for (const int cols : {2880, 333, 20000}) {
+    const Synthetic source{3, cols, 0.02F};
+    const Matrix matrix(device(), kFp8, kRows, cols, source);
+    const Array<Bf16Bits> stream = random_bf16(4, cols, 30);
+    const Array<Bf16Bits> gain = random_bf16(5, cols, 0.1F, 1);
+    const Array<Bf16Bits> bias = random_bf16(6, kRows);
+    const Array<Bf16Bits> output = random_bf16(7, kRows);
+    const std::vector<double> residual = widen(output.download());
+    device().run(Matvec{{matrix.view(), bias.data()},
+                        {.stream = stream.data(), .norm_gain = gain.data(), .norm_epsilon = kEpsilon},
+                        {.stream = output.data(), .add_to_stream = true}});
+
+    const std::vector<double> input = reference::rms_norm(widen(stream.download()), widen(gain.download()), kEpsilon);
+    const std::vector<double> biases = widen(bias.download());
+    const std::vector<double> actual = widen(output.download());
+    for (int row = 0; row < kRows; ++row) {
+      const reference::Dot product = reference::dot(reference::matrix_row(kFp8, source, row, cols), input);
+      const double expected = product.value + biases[row] + residual[row];
+      ASSERT_NEAR(actual[row], expected,
+                  reference::kBf16Rounding * std::abs(expected) + reference::kDotBound * product.magnitude);
+    }
+  }
+}
+
+/// Each launch reads the one before's output, so one that started too early would see NaN.
+TEST_P(MatvecTest, RecordedLaunchesWaitForEachOther) {
+  constexpr int kSize = 1024;
+  constexpr int64_t kLaunches = 12;
+  const Matrix matrix(device(), kBf16, kSize, kSize, {8, kSize, 1.0F / 32});
+  const Array<float> vectors(device(), (kLaunches + 1) * kSize);
+  const std::vector<float> first = random_floats(9, kSize).download();
+  vectors.upload(first);
+  std::vector<Launch> launches;
+  for (int64_t i = 0; i < kLaunches; ++i) {
+    float* input = vectors.data() + i * kSize;
+    launches.push_back(device().prepare(Matvec{{matrix.view()}, {.values = input}, {.values = input + kSize}}));
+    launches.back()();
+    device().synchronize();
+  }
+  const std::vector<float> one_by_one = vectors.download();
+  vectors.fill_bytes(0xFF);
+  vectors.upload(first);
+  const Launch recorded = device().record(launches);
+  recorded();
+  EXPECT_EQ(vectors.download(), one_by_one);
+}
+
+ON_EVERY_DEVICE(MatvecTest);
+
+}  // namespace
+}  // namespace rankbench

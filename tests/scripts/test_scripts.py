@@ -1,0 +1,86 @@
+"""The set-up scripts, with stand-ins on PATH for the programs that would change this machine or need a GPU."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+FOUR_GPUS = 'if [ $# = 0 ]; then echo "| CUDA Version: 13.0 |"; else printf "GPU-%s\\n" a b c d; fi'
+
+
+class Scripts(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.stand_in("dpkg-query", "printf installed")
+        self.stand_in("nvidia-smi", "exit 9")
+        self.stand_in("apt-get", 'echo "apt-get $*"')
+        self.stand_in("sudo", "exit 1")
+        self.stand_in("cmake", "true")
+        self.stand_in("mpirun", 'printf "<%s>" "$@"')
+
+    def stand_in(self, name, body):
+        (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.folder / name).chmod(0o755)
+
+    def script(self, name, *arguments, **settings):
+        environment = {"PATH": f"{self.folder}:{os.defpath}", "CUDA_HOME": str(self.folder), **settings}
+        command = [ROOT / "scripts" / name, *arguments]
+        return subprocess.run(command, env=environment, input="", capture_output=True, text=True, check=False)
+
+    def lack(self, *packages):
+        self.stand_in("dpkg-query", f'case "$4" in {"|".join(packages)}) exit 1;; esac; printf installed')
+
+    def test_run_starts_two_ranks_without_a_gpu_and_passes_arguments_on(self):
+        launched = self.script("run", "--filter", "a b|$c").stdout
+        self.assertTrue(launched.startswith("<-np><2>"), launched)
+        self.assertTrue(launched.endswith("rankbench><run><--filter><a b|$c>"), launched)
+
+    def test_run_starts_one_rank_a_visible_gpu(self):
+        self.stand_in("nvidia-smi", FOUR_GPUS)
+        self.assertIn("<-np><4>", self.script("run").stdout)
+        self.assertIn("<-np><2>", self.script("run", "--device", "cpu").stdout)
+        for visible, ranks in {"3,0,1": 3, "GPU-a": 1, "0,-1,2": 1, "": 2}.items():
+            self.assertIn(f"<-np><{ranks}>", self.script("run", CUDA_VISIBLE_DEVICES=visible).stdout)
+
+    def test_root_installs_only_what_is_missing(self):
+        self.stand_in("id", "echo 0")
+        self.lack("libfmt-dev")
+        self.assertIn("--no-install-recommends libfmt-dev\n", self.script("run").stderr)
+
+    def test_without_the_right_to_install_both_print_the_exact_packages(self):
+        self.stand_in("id", "echo 1000")
+        self.lack("openmpi-bin", "libfmt-dev")
+        for name in ("run", "test"):
+            process = self.script(name)
+            self.assertEqual((process.returncode, process.stdout), (2, ""))
+            self.assertIn("sudo apt-get install --no-install-recommends openmpi-bin libfmt-dev\n", process.stderr)
+
+    @unittest.skipIf(Path("/usr/bin/nvcc").exists(), "nvcc cannot be hidden here")
+    def test_a_gpu_without_a_toolkit_asks_for_the_drivers_version(self):
+        self.stand_in("id", "echo 1000")
+        self.stand_in("nvidia-smi", FOUR_GPUS)
+        self.lack("cuda-toolkit-*")
+        self.assertIn("--no-install-recommends cuda-toolkit-13-0\n", self.script("run").stderr)
+
+    def test_gpu_check_fails_when_tests_are_skipped(self):
+        self.stand_in("rankbench_tests", 'echo "[  PASSED  ] 5 tests."; echo "[  SKIPPED ] 1 test."')
+        process = self.script("gpu-check", self.folder)
+        self.assertEqual(process.returncode, 1)
+        self.assertIn("FAILED  kernels", process.stdout)
+
+    def test_the_layer_check_names_each_violation(self):
+        (self.folder / "results").mkdir()
+        (self.folder / "results/a.cpp").write_text(
+            '#include "core/a.hpp"\n#include "kernels/b.hpp"\n#include <nccl.h>\n'
+        )
+        command = [sys.executable, ROOT / "tools/check_layers.py", self.folder]
+        process = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(process.returncode, 1)
+        self.assertEqual(
+            [line.split(": ")[0] for line in process.stdout.splitlines()], ["results/a.cpp:2", "results/a.cpp:3"]
+        )
