@@ -5,10 +5,18 @@
 #include <cmath>
 #include <limits>
 
+#include "core/portable.hpp"
+
 namespace rankbench {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// Neighbouring floats differ by one, and so do the two zeros.
+int64_t place_among_floats(float value) {
+  const int64_t size = bits_as<uint32_t>(value) & 0x7FFFFFFFU;
+  return std::signbit(value) ? -1 - size : size;
+}
 
 }  // namespace
 
@@ -32,6 +40,14 @@ void Comparison::add(std::string_view what, int64_t index, double actual, double
 
 void Comparison::add_vector(std::string_view what, std::span<const double> actual, std::span<const double> expected) {
   if (is_new_worst(relative_distance(actual, expected))) check_.worst = fmt::format("{} differs", what);
+}
+
+void Comparison::require_bits(std::string_view what, int64_t index, float actual, float expected, int most_ulps) {
+  const int64_t ulps = std::abs(place_among_floats(actual) - place_among_floats(expected));
+  if (is_new_worst(ulps <= most_ulps && !std::isnan(actual) && !std::isnan(expected) ? 0 : kInfinity)) {
+    check_.worst = fmt::format("{} {} is 0x{:08x} ({:.9g}), expected 0x{:08x} ({:.9g}): {} ulp apart", what, index,
+                               bits_as<uint32_t>(actual), actual, bits_as<uint32_t>(expected), expected, ulps);
+  }
 }
 
 void Comparison::require(bool holds, std::string_view otherwise) {

@@ -29,6 +29,9 @@ class Comparison {
   /// The error is the norm of the difference over the norm of `expected`.
   void add_vector(std::string_view what, std::span<const double> actual, std::span<const double> expected);
 
+  /// Fails if the two are more than `most_ulps` floats apart, or if either is NaN.
+  void require_bits(std::string_view what, int64_t index, float actual, float expected, int most_ulps = 0);
+
   /// A condition that has no size: if it does not hold, the check fails.
   void require(bool holds, std::string_view otherwise);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <stdexcept>
 
@@ -34,5 +35,24 @@ Summary summarize(std::vector<double> values) {
 }
 
 double median(std::vector<double> values) { return summarize(std::move(values)).median; }
+
+double mann_whitney_p(const std::vector<double>& first, const std::vector<double>& second) {
+  std::map<double, std::pair<double, double>> counts;  // how often each value is in each sample
+  for (const double value : first) ++counts[value].first;
+  for (const double value : second) ++counts[value].second;
+  double wins = 0;
+  double smaller_seconds = 0;
+  double ties = 0;
+  for (const auto& [value, count] : counts) {
+    wins += count.first * (smaller_seconds + count.second / 2);
+    smaller_seconds += count.second;
+    ties += std::pow(count.first + count.second, 3) - (count.first + count.second);
+  }
+  const double pairs = static_cast<double>(first.size()) * static_cast<double>(second.size());
+  const auto total = static_cast<double>(first.size() + second.size());
+  const double variance = pairs / 12 * (total + 1 - ties / (total * (total - 1)));
+  if (!(variance > 0)) return 1;
+  return std::erfc(std::max(0.0, std::abs(wins - pairs / 2) - 0.5) / std::sqrt(2 * variance));
+}
 
 }  // namespace rankbench

@@ -18,4 +18,7 @@ struct Summary {
 Summary summarize(std::vector<double> values);
 double median(std::vector<double> values);
 
+/// The two-sided p-value of the Mann-Whitney U test: by the normal approximation, corrected for ties and continuity.
+double mann_whitney_p(const std::vector<double>& first, const std::vector<double>& second);
+
 }  // namespace rankbench

@@ -1,4 +1,5 @@
-add_library(rankbench_kernels STATIC matrix.cpp formats/format.cpp reference/reference.cpp cuda/matvec_plan.cpp
+add_library(rankbench_kernels STATIC matrix.cpp formats/format.cpp reference/reference.cpp reference/replica.cpp
+            cuda/matvec_plan.cpp
             cpu/attention.cpp cpu/avx2.cpp cpu/cpu_device.cpp cpu/evict.cpp cpu/gemm.cpp cpu/host_facts.cpp
             cpu/matvec.cpp cpu/memory.cpp cpu/portable.cpp cpu/selection.cpp)
 target_link_libraries(rankbench_kernels PUBLIC rankbench_results PRIVATE OpenMP::OpenMP_CXX PkgConfig::OpenBLAS)
@@ -6,7 +7,7 @@ target_link_libraries(rankbench_kernels PUBLIC rankbench_results PRIVATE OpenMP:
 if(RANKBENCH_HAS_CUDA)
   # A target of its own, so that other architectures can be compiled without the rest.
   add_library(rankbench_cuda_kernels OBJECT cuda/attention.cu cuda/bandwidth.cu cuda/clock.cu cuda/matvec.cu
-              cuda/selection.cu cuda/weights.cu)
+              cuda/matvec_tokens.cu cuda/selection.cu cuda/weights.cu)
   target_sources(rankbench_kernels PRIVATE cuda/cuda_device.cpp cuda/gemm.cpp cuda/gpu.cpp
                  $<TARGET_OBJECTS:rankbench_cuda_kernels>)
   target_link_libraries(rankbench_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt)

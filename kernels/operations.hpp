@@ -116,10 +116,19 @@ struct VectorOutput {
   }
 };
 
+constexpr int kMostTokens = 16;
+
+/// A GPU can lay a matvec over its multiprocessors in this many ways, which differ in speed and never in result. The
+/// first is a good guess; the best depends on the card and on the kernels around it, and is found by timing.
+constexpr int kGeometries = 18;
+
+/// Several tokens take f32 in and out, as [token][column] and [token][row]. A GPU multiplies them in 16 bits.
 struct Matvec {
   Linear linear;
   VectorInput input;
   VectorOutput output;
+  int tokens = 1;
+  int geometry = 0;
 };
 
 enum class Activation {
@@ -144,6 +153,10 @@ struct Routing {
   float* weights = nullptr;
 };
 
+/// Either stage can run alone, to be timed. Down alone needs its routing to be in memory before anything ahead of it
+/// starts.
+enum class MlpStages { kBoth, kGateUp, kDown };
+
 /// output = sum over the routed experts of weight * down(activate(gate_up(input))). Even rows of `gate_up` are gates.
 struct GatedMlp {
   Linear gate_up;
@@ -151,8 +164,11 @@ struct GatedMlp {
   Activation activation = Activation::kSwiGlu;
   Routing routing;
   VectorInput input;
-  float* activations = nullptr;  // top_k rows of down's columns
+  float* activations = nullptr;  // top_k rows of down's columns, aligned only if a row's size is
   VectorOutput output;
+  MlpStages stages = MlpStages::kBoth;
+  int gate_up_geometry = 0;
+  int down_geometry = 0;
 };
 
 constexpr int kMostExperts = 1024;

@@ -13,7 +13,7 @@ constexpr int exit_code_of(Outcome outcome) { return static_cast<int>(outcome); 
 
 struct Command {
   std::string name;
-  std::string operand;  // its name in the usage line, if the command takes one
+  std::vector<std::string> operands;  // their names in the usage line
   std::string summary;
   std::vector<FlagSpec> flags;
 
@@ -21,13 +21,14 @@ struct Command {
   int (*main)(const Command& command, const std::vector<std::string>& arguments);
 
   [[nodiscard]] Flags parse(const std::vector<std::string>& arguments) const {
-    return {name, flags, arguments, operand.empty() ? 0U : 1U};
+    return {name, flags, arguments, operands.size()};
   }
 };
 
 Command run_command();
 Command decode_command();
 Command report_command();
+Command compare_command();
 Command list_command();
 Command devices_command();
 

@@ -4,7 +4,10 @@
 namespace rankbench {
 
 Command decode_command() {
-  return {"decode", "", "The decode comparison alone", measuring_flags(),
+  return {"decode",
+          {},
+          "The decode comparison alone",
+          measuring_flags(),
           [](const Command& command, const std::vector<std::string>& arguments) {
             return run_job(command, arguments, [](const Job& job) { return measure(job, "decode"); });
           }};

@@ -28,7 +28,10 @@ int print_map(const Job& job) {
 }  // namespace
 
 Command devices_command() {
-  return {"devices", "", "Which device each rank would take", job_flags(),
+  return {"devices",
+          {},
+          "Which device each rank would take",
+          job_flags(),
           [](const Command& command, const std::vector<std::string>& arguments) {
             return run_job(command, arguments, print_map);
           }};

@@ -16,10 +16,16 @@ namespace {
 std::string list_cases(const Flags& flags) {
   const std::string device = flags.choice("device", {"auto", "cuda", "cpu"});
   const bool on_gpus = device == "cuda" || (device == "auto" && !survey_gpus().uuids.empty());
-  std::string text = fmt::format("Suites, and their cases on a {}:\n", on_gpus ? "GPU" : "CPU");
-  for (const auto& [suite, cases] : make_plan(read_run_options(flags, 1), {on_gpus, 2})) {
+  std::string text =
+      fmt::format("Suites, and their cases on a {}; * marks those of the main job:\n", on_gpus ? "GPU" : "CPU");
+  RunOptions options = read_run_options(flags, 1);
+  if (options.suites.empty()) options.suites = {"all"};
+  for (const auto& [suite, cases] : make_plan(options, {on_gpus, 2})) {
     text += fmt::format("\n{}: {}\n", suite->name(), suite->description());
-    for (const Case& item : cases) text += fmt::format("  {}\n", item.name);
+    for (const Case& item : cases) {
+      text += fmt::format("{} {}{}\n", item.in_main_job ? '*' : ' ', item.name,
+                          item.provider == "native" ? "" : " (" + item.provider + ")");
+    }
   }
   return text;
 }
@@ -61,7 +67,7 @@ int list(const Command& command, const std::vector<std::string>& arguments) {
 Command list_command() {
   std::vector<FlagSpec> flags = selection_flags();
   flags.push_back({"device", "auto|cuda|cpu", "whose cases to list; cuda works without a GPU (default auto)"});
-  return {"list", "", "Suites, cases, formats, models and links", flags, list};
+  return {"list", {}, "Suites, cases, formats, models and links", flags, list};
 }
 
 }  // namespace rankbench

@@ -30,8 +30,8 @@ std::string overview(const std::vector<Command>& commands) {
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{run_command(), decode_command(), report_command(), list_command(),
-                                      devices_command()};
+  const std::vector<Command> commands{run_command(),     decode_command(), report_command(),
+                                      compare_command(), list_command(),   devices_command()};
   std::vector<std::string> names;
   names.reserve(commands.size());
   for (const Command& command : commands) names.push_back(command.name);
@@ -47,7 +47,7 @@ int dispatch(const std::vector<std::string>& arguments) {
   const Command& command = commands[place];
   if (std::any_of(arguments.begin(), arguments.end(), asks_for_help)) {
     return print_once(fmt::format("Usage: rankbench {} [FLAGS]{}\n{}\n\n{}", name,
-                                  command.operand.empty() ? "" : " " + command.operand, command.summary,
+                                  command.operands.empty() ? "" : " " + join(command.operands, " "), command.summary,
                                   Flags::help(command.flags)));
   }
   return command.main(command, {arguments.begin() + 1, arguments.end()});

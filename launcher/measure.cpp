@@ -110,7 +110,7 @@ int measure(const Job& job, const std::optional<std::string>& only_suite) {
   Plan plan;
   world.agree([&] {
     plan = make_plan(options, bench.machine);
-    for (PlannedSuite& planned : plan) planned.suite->vet(planned.cases, bench);
+    vet_plan(plan, bench);
   });
   std::optional<Recorder> recorder;
   world.agree([&] {

@@ -26,7 +26,7 @@ int report(const Command& command, const std::vector<std::string>& arguments) {
 
 Command report_command() {
   return {"report",
-          "RUN",
+          {"RUN"},
           "Prints a saved run, from its folder, run.json or journal; needs no GPU and no launcher",
           {{"format", "text|json", "(default text)"}},
           report};

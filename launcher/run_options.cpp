@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "decode/link.hpp"
 #include "launcher/job.hpp"
+#include "launcher/kernel_options.hpp"
 
 namespace rankbench {
 namespace {
@@ -57,8 +58,13 @@ DecodeOptions read_decode_options(const Flags& flags) {
 }  // namespace
 
 std::vector<FlagSpec> selection_flags() {
-  return {{"suite", "A,B|all", "bandwidth, matvec, moe, gemm, collective, decode (default all)"},
-          {"filter", "REGEX", "only the cases whose names contain a match"}};
+  return {{"suite", "A,B|all", "bandwidth, matvec, moe, gemm, collective, decode (default: a part of each)"},
+          {"filter", "REGEX", "only the cases whose names contain a match"},
+          {"shapes", "ROWSxCOLS,...", "your own matvec shapes"},
+          {"formats", "A,B", "matvec formats (default all that divide the columns)"},
+          {"tokens", "N,...", "tokens in a matvec, 1 to 16 (default 1)"},
+          {"moe-shapes", "LIST", "your own MoE shapes: EXPERTSxTOPKxHIDDENxFF,..."},
+          {"moe-formats", "LIST", "MoE formats, each FORMAT or GATEUP-DOWN"}};
 }
 
 std::vector<FlagSpec> measuring_flags() {
@@ -91,6 +97,7 @@ RunOptions read_run_options(const Flags& flags, int world_size) {
     options.seed = seed;
   }
   if (const auto drill = flags.text("inject")) options.drill = read_drill(*drill, world_size);
+  options.kernels = read_kernel_options(flags);
   options.decode = read_decode_options(flags);
   return options;
 }

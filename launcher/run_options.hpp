@@ -6,7 +6,7 @@
 
 namespace rankbench {
 
-/// --suite and --filter.
+/// Those that choose suites and cases.
 std::vector<FlagSpec> selection_flags();
 
 /// Those of the decode comparison, then those that every measuring command takes.

@@ -11,14 +11,6 @@
 namespace rankbench {
 namespace {
 
-std::optional<double> median_time(const CaseRecords& records, double Summary::*statistic) {
-  std::vector<double> times;
-  for (const Record* record : records) {
-    if (record->seconds) times.push_back(*record->seconds.*statistic);
-  }
-  return times.empty() ? std::nullopt : std::optional(median(times));
-}
-
 ArmSummary summarize_arm(const CaseRecords& records) {
   const Params& params = records.front()->params;
   ArmSummary arm{.label = fmt::format("TP{} {}", params.integer("tp"), upper_case(params.text("precision"))),
@@ -29,9 +21,9 @@ ArmSummary summarize_arm(const CaseRecords& records) {
                [](const Record* record) { return record->status == Status::kOk; });
   const auto spans_nodes = [](const Record* record) { return record->params.integer("nodes") > 1; };
   if (!std::all_of(arm.records.begin(), arm.records.end(), spans_nodes)) std::erase_if(arm.records, spans_nodes);
-  arm.p50 = median_time(arm.records, &Summary::median);
-  arm.p90 = median_time(arm.records, &Summary::p90);
-  arm.p99 = median_time(arm.records, &Summary::p99);
+  arm.p50 = median_seconds(arm.records, &Summary::median);
+  arm.p90 = median_seconds(arm.records, &Summary::p90);
+  arm.p99 = median_seconds(arm.records, &Summary::p99);
   if (arm.records.empty()) {
     const Status status = records.front()->status;
     arm.why_untimed = status == Status::kWrong ? "gave a wrong result"

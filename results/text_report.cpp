@@ -48,13 +48,6 @@ std::string render_heading(const Run& run) {
   return text;
 }
 
-std::string describe_rate(const CaseRecords& timed, double seconds) {
-  if (const auto tokens = median_metric(timed, "tokens_per_second")) return format_quantity(*tokens, "tok/s");
-  if (const auto bus = median_metric(timed, "busbw")) return format_quantity(*bus, "B/s bus");
-  if (const auto flops = median_metric(timed, "flops_per_second")) return format_quantity(*flops, "FLOP/s");
-  return format_quantity(static_cast<double>(timed.front()->bytes) / seconds, "B/s");
-}
-
 /// Anything but "ok" and "measured": "projected", "wrong 1/8".
 std::string describe_exceptions(const CaseRecords& records) {
   std::map<std::string, size_t> counts;
@@ -86,9 +79,9 @@ TableRow case_row(const CaseRecords& records, const Hosts& hosts) {
     const Summary spread = summarize(times);
     const Record& slowest = *timed[std::max_element(times.begin(), times.end()) - times.begin()];
     const std::optional<double> share = median_metric(timed, "share_of_ceiling");
-    row.insert(row.end(), {format_seconds(spread.min), format_seconds(spread.median), format_seconds(spread.max),
-                           describe_rate(timed, spread.median), share ? format_percent(*share) : "-",
-                           locate(slowest.ranks, hosts)});
+    row.insert(row.end(),
+               {format_seconds(spread.min), format_seconds(spread.median), format_seconds(spread.max),
+                format_rate(timed, spread.median), share ? format_percent(*share) : "-", locate(slowest.ranks, hosts)});
   }
   row.push_back(describe_exceptions(records));
   return row;
@@ -144,6 +137,7 @@ std::string render_text(const Run& run) {
 
   std::string text = render_heading(run) + "\n" + render_table("lrrrrrll", rows);
   text += "Times are across ranks; ceiling is the share of each device's read bandwidth in this run.\n";
+  text += render_formats(cases);
   if (const std::string problems = render_problems(cases, hosts); !problems.empty()) text += "\n" + problems;
   text += "\n" + render_outcome(run, cases.size());
   const bool on_gpus = !run.ranks.empty() && run.ranks.front().device.is_gpu();

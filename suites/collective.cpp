@@ -23,8 +23,9 @@ class AllReduce final : public Replay {
         count_(params.small_integer("count")),
         terms_(random_values(bench.options.seed, "terms", count_)),
         sums_(device(), count_),
-        token_(device(), std::vector{0.0F}),
-        line_up_(team.communicator().all_reduce(token_.data(), token_.data(), 1, kF32)) {
+        token_(device(), std::vector{0.0F}) {
+    // So that no rank's sample includes waiting for another to arrive.
+    run_before_samples(team.communicator().all_reduce(token_.data(), token_.data(), 1, kF32));
     Synthetic own = terms_;
     own.first_row = team.group().rank();
     own_terms_ = synthetic_array<float>(device(), kF32, own, 1, count_);
@@ -42,9 +43,6 @@ class AllReduce final : public Replay {
   }
 
  private:
-  /// So that no rank's sample includes waiting for another to arrive.
-  [[nodiscard]] Launch between_samples() const override { return line_up_; }
-
   [[nodiscard]] Check compare() const override {
     const std::vector<float> sums = sums_.download();
     const std::vector<int64_t> checked = reference::sample_indices(count_, kMostCheckedTerms / ranks_, terms_.key);
@@ -70,7 +68,6 @@ class AllReduce final : public Replay {
   Array<float> own_terms_;
   Array<float> sums_;
   Array<float> token_;
-  Launch line_up_;
 };
 
 class CollectiveSuite final : public Suite {

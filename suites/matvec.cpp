@@ -1,86 +1,91 @@
-// One token times a weight matrix, in every format, with f32 activations.
+// A few tokens times a weight matrix, in every format.
 #include <fmt/core.h>
 
-#include "kernels/reference/reference.hpp"
-#include "suites/operands.hpp"
-#include "suites/replay.hpp"
-#include "suites/suite.hpp"
+#include "suites/gemm_workload.hpp"
+#include "suites/matvec_workload.hpp"
 
 namespace rankbench {
 namespace {
 
-constexpr int kSampledRows = 1024;
+using Shapes = std::vector<MatrixShape>;
 
-class MatvecWorkload final : public Replay {
- public:
-  MatvecWorkload(const Params& params, const Bench& bench)
-      : Replay(bench.device),
-        format_(Format::named(params.text("format"))),
-        rows_(params.integer("rows")),
-        cols_(params.small_integer("cols")),
-        weights_(random_weights(bench.options.seed, "weights", cols_)),
-        input_(synthetic_array<float>(device(), kF32, random_values(bench.options.seed, "input", cols_), 1, cols_)) {
-    const int64_t bytes = format_.matrix_bytes(rows_, cols_);
-    const Rotation rotation = plan_rotation(device().info(), bytes);
-    copies_ = copies_of(Matrix(device(), format_, rows_, cols_, weights_), rotation.turns);
-    outputs_ = Array<float>(device(), rotation.turns * rows_);
-    std::vector<Launch> turns;
-    for (const Matrix& copy : copies_) {
-      float* output = outputs_.data() + std::ssize(turns) * rows_;
-      turns.push_back(device().prepare(Matvec{{copy.view()}, {.values = input_.data()}, {.values = output}}));
-    }
-    arrange({bytes, 2 * rows_ * cols_, rotation.launches_per_sample}, std::move(turns), {outputs_.range()});
+constexpr MatrixShape kSquare{2048, 2048};
+constexpr MatrixShape kTall{8192, 2048};
+constexpr MatrixShape kMlpUp{14336, 4096};  // Llama 3.1 8B's
+constexpr MatrixShape kMlpDown{4096, 14336};
+constexpr MatrixShape kHead{248320, 2048};
+constexpr MatrixShape kExpert{5760, 2880};  // gpt-oss's gate and up
+constexpr MatrixShape kFusedMlpUp{28672, 4096};
+
+Case matvec_case(Format format, MatrixShape shape, int tokens, bool in_main_job) {
+  return {.name = fmt::format("matvec/{}/{}x{}{}", format.name(), shape.rows, shape.cols,
+                              tokens > 1 ? fmt::format("/t{}", tokens) : ""),
+          .params = {{{"format", format.name()}, {"rows", shape.rows}, {"cols", shape.cols}, {"tokens", tokens}}},
+          .in_main_job = in_main_job};
+}
+
+Shapes shapes_for_every_format(const Machine& machine) {
+  Shapes shapes = machine.on_gpus ? Shapes{kSquare, kTall, kMlpUp, kMlpDown, kHead} : Shapes{kSquare, kTall};
+  shapes.insert(shapes.end(), {{512, 2048}, {2048, 512}, {4096, 2048}});
+  return shapes;
+}
+
+std::vector<Case> standard_cases(const Machine& machine) {
+  std::vector<Case> cases;
+  for (const MatrixShape shape : shapes_for_every_format(machine)) {
+    const bool in_main_job = shape.cols == kTall.cols && (shape.rows == kTall.rows || shape.rows == kHead.rows);
+    for (const Format format : Format::all()) cases.push_back(matvec_case(format, shape, 1, in_main_job));
   }
+  cases.push_back(matvec_case(kF32, {256, 2048}, 1, false));
+  cases.push_back(matvec_case(Format::of<Mxfp4>(), kExpert, 1, false));
+  for (const MatrixShape shape : machine.on_gpus ? Shapes{kExpert, kFusedMlpUp} : Shapes{kExpert}) {
+    for (const Format format : {kFp8, kBf16}) {
+      cases.push_back(matvec_case(format, shape, 1, shape.rows == kExpert.rows));
+      if (machine.on_gpus) cases.emplace_back(matvec_case(format, shape, 1, false)).provider = "cublaslt";
+    }
+  }
+  for (const Format format : {Format::of<Q4K>(), kFp8}) {
+    for (const int tokens : {8, 16})
+      cases.push_back(matvec_case(format, machine.on_gpus ? kMlpUp : kSquare, tokens, false));
+  }
+  return cases;
+}
 
- private:
-  [[nodiscard]] Check compare() const override {
-    const std::vector<double> input = widen(input_.download());
-    const std::vector<double> outputs = widen(outputs_.download());
-    Comparison comparison("fp64", reference::kDotBound);
-    for (const int64_t row : reference::sample_indices(rows_, kSampledRows, weights_.key)) {
-      const reference::Dot expected = reference::dot(reference::matrix_row(format_, weights_, row, cols_), input);
-      for (int64_t index = row; index < std::ssize(outputs); index += rows_) {
-        comparison.add("row", row, outputs[index], expected.value, expected.magnitude);
+/// A shape and a format that the user named together must fit; where one of them is ours, a misfit is left out.
+std::vector<Case> chosen_cases(const KernelOptions& options, const Machine& machine) {
+  const bool both_named = !options.shapes.empty() && !options.formats.empty();
+  std::vector<Case> cases;
+  for (const MatrixShape shape : options.shapes.empty() ? shapes_for_every_format(machine) : options.shapes) {
+    for (const Format format : options.formats.empty() ? Format::all() : options.formats) {
+      if (!both_named && shape.cols % format.block_cols() != 0) continue;
+      for (const int tokens : options.tokens.empty() ? std::vector{1} : options.tokens) {
+        cases.emplace_back(matvec_case(format, shape, tokens, true)).least_bytes =
+            format.matrix_bytes(shape.rows, shape.cols);
       }
     }
-    require_finite(comparison, outputs);
-    return comparison.result();
   }
-
-  Format format_;
-  int64_t rows_;
-  int cols_;
-  Synthetic weights_;
-  Array<float> input_;
-  std::vector<Matrix> copies_;
-  Array<float> outputs_;  // [turn][row]
-};
-
-Case matvec_case(Format format, int64_t rows, int64_t cols) {
-  return {.name = fmt::format("matvec/{}/{}x{}", format.name(), rows, cols),
-          .params = {{{"format", format.name()}, {"rows", rows}, {"cols", cols}, {"tokens", 1}}}};
+  return cases;
 }
 
 class MatvecSuite final : public Suite {
  public:
   [[nodiscard]] std::string name() const override { return "matvec"; }
-  [[nodiscard]] std::string description() const override { return "one token times a matrix: matvec/FORMAT/ROWSxCOLS"; }
+  [[nodiscard]] std::string description() const override {
+    return "tokens times a matrix: matvec/FORMAT/ROWSxCOLS[/tTOKENS]";
+  }
 
-  [[nodiscard]] std::vector<Case> cases(const RunOptions& /*options*/, const Machine& machine) const override {
-    std::vector<Case> cases;
-    const auto in_every_format = [&](int64_t rows, int64_t cols) {
-      for (const Format format : Format::all()) cases.push_back(matvec_case(format, rows, cols));
-    };
-    in_every_format(2048, 2048);
-    in_every_format(8192, 2048);
-    if (!machine.on_gpus) return cases;
-    in_every_format(248320, 2048);  // a language model's head
-    for (const Format format : {kFp8, kBf16}) cases.push_back(matvec_case(format, 5760, 2880));  // a gpt-oss expert
-    return cases;
+  [[nodiscard]] std::vector<Case> cases(const RunOptions& options, const Machine& machine) const override {
+    const KernelOptions& chosen = options.kernels;
+    const bool standard = chosen.shapes.empty() && chosen.formats.empty() && chosen.tokens.empty();
+    return standard ? standard_cases(machine) : chosen_cases(chosen, machine);
   }
 
   std::unique_ptr<Workload> build(const Case& item, Bench& bench, Team& /*team*/) const override {
-    return std::make_unique<MatvecWorkload>(item.params, bench);
+    const Format format = Format::named(item.params.text("format"));
+    const MatrixShape shape{item.params.small_integer("rows"), item.params.small_integer("cols")};
+    const int tokens = item.params.small_integer("tokens");
+    if (item.provider == "cublaslt") return gemm_workload(format, tokens, shape.rows, shape.cols, bench);
+    return matvec_workload(format, shape, tokens, bench);
   }
 };
 

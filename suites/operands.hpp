@@ -22,4 +22,11 @@ inline std::vector<Matrix> copies_of(const Matrix& matrix, int count) {
   return copies;
 }
 
+inline std::vector<MemoryRange> ranges_of(const std::vector<Matrix>& matrices, std::vector<MemoryRange> ranges = {}) {
+  for (const Matrix& matrix : matrices) {
+    for (const MemoryRange& range : matrix.ranges()) ranges.push_back(range);
+  }
+  return ranges;
+}
+
 }  // namespace rankbench

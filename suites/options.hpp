@@ -30,13 +30,40 @@ struct DecodeOptions {
   std::string link = "auto";  // or "none", or a profile's name
 };
 
+struct MatrixShape {
+  int rows;
+  int cols;
+};
+
+struct MoeShape {
+  int experts;
+  int top_k;
+  int hidden;
+  int width;
+};
+
+struct MoeFormats {
+  Format gate_up;
+  Format down;
+};
+
+/// A list that is not empty replaces the suite's own.
+struct KernelOptions {
+  std::vector<MatrixShape> shapes;
+  std::vector<Format> formats;
+  std::vector<int> tokens;
+  std::vector<MoeShape> moe_shapes;
+  std::vector<MoeFormats> moe_formats;
+};
+
 struct RunOptions {
-  std::vector<std::string> suites;  // empty for all
+  std::vector<std::string> suites;  // with no filter either, empty means the main job
   std::string filter;
   int trials = kDefaultTrials;
   std::optional<int> warmup;  // otherwise until the rate settles
   uint64_t seed = 1;
   Drill drill;
+  KernelOptions kernels;
   DecodeOptions decode;
 };
 

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <regex>
+#include <set>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 
 namespace rankbench {
 namespace {
@@ -43,12 +45,17 @@ Plan make_plan(const RunOptions& options, const Machine& machine) {
   refuse_unknown(options.suites);
   const std::regex filter = compile(options.filter);
   const bool wants_all = options.suites.empty() || contains(options.suites, "all");
+  const bool is_main_job = options.suites.empty() && options.filter.empty();
   Plan plan;
   for (const auto make : kSuites) {
     std::unique_ptr<Suite> suite = make();
     if (!wants_all && !contains(options.suites, suite->name())) continue;
     std::vector<Case> cases = suite->cases(options, machine);
-    std::erase_if(cases, [&](const Case& item) { return !std::regex_search(item.name, filter); });
+    std::erase_if(cases, [&](const Case& item) {
+      return (is_main_job && !item.in_main_job) || !std::regex_search(item.name, filter);
+    });
+    std::set<std::pair<std::string, std::string>> seen;  // a user's lists may name a case twice
+    std::erase_if(cases, [&](const Case& item) { return !seen.emplace(item.name, item.provider).second; });
     if (!cases.empty()) plan.push_back({std::move(suite), std::move(cases)});
   }
   if (plan.empty()) {
@@ -57,6 +64,17 @@ Plan make_plan(const RunOptions& options, const Machine& machine) {
                                  machine.on_gpus ? "a GPU" : "a CPU"));
   }
   return plan;
+}
+
+void vet_plan(Plan& plan, const Bench& bench) {
+  for (auto& [suite, cases] : plan) {
+    suite->vet(cases, bench);
+    for (const Case& item : cases) {
+      if (item.least_bytes <= bench.free_bytes) continue;
+      throw UsageError(fmt::format("{} needs {} a rank, and {} is free", item.name, format_bytes(item.least_bytes),
+                                   format_bytes(bench.free_bytes)));
+    }
+  }
 }
 
 int count_cases(const Plan& plan) {

@@ -10,7 +10,9 @@ Rotation plan_rotation(const DeviceInfo& device, int64_t bytes_a_turn, int least
   constexpr int64_t kGpuSampleBytes = 8 * kGiB;
   constexpr int64_t kCpuSampleBytes = 16 * kMiB;
   constexpr int64_t kMostLaunches = 512;
+  constexpr int64_t kMostTurns = 1024;
   const int64_t turns = std::max<int64_t>(least_turns, ceil_div(kCacheTurnovers * device.cache_bytes, bytes_a_turn));
+  if (turns > kMostTurns) return {kMostTurns, kMostTurns, true};
   if (device.is_gpu()) {
     const int64_t rotations = std::max<int64_t>(1, std::min(kGpuSampleBytes / bytes_a_turn, kMostLaunches) / turns);
     return {static_cast<int>(turns), static_cast<int>(turns * rotations)};
@@ -23,6 +25,19 @@ void Replay::arrange(Work work, std::vector<Launch> turns, std::vector<MemoryRan
   work_ = work;
   turns_ = std::move(turns);
   outputs_ = std::move(outputs);
+}
+
+int Replay::fastest_geometry(const std::function<std::vector<Launch>(int geometry)>& turns_with) const {
+  constexpr size_t kLeastLaunches = 24;  // a chain of them takes a few to find its rhythm
+  constexpr int kSamples = 5;
+  if (!device_.info().is_gpu()) return 0;
+  std::vector<double> seconds;
+  for (int geometry = 0; geometry < kGeometries; ++geometry) {
+    const std::vector<Launch> turns = turns_with(geometry);
+    const std::vector<Launch> rotations(ceil_div(kLeastLaunches, turns.size()), in_sequence(turns));
+    seconds.push_back(median(device_.time(kSamples, between_samples_, device_.record(rotations))));
+  }
+  return static_cast<int>(std::min_element(seconds.begin(), seconds.end()) - seconds.begin());
 }
 
 Check Replay::check(bool corrupt) {
@@ -41,7 +56,7 @@ Check Replay::check(bool corrupt) {
 
 std::vector<double> Replay::sample(const Stopwatch& stopwatch, int count) {
   std::vector<double> seconds =
-      stopwatch.time(count, between_samples(), [this] { samples_[next_sample_++ % samples_.size()](); });
+      stopwatch.time(count, between_samples_, [this] { samples_[next_sample_++ % samples_.size()](); });
   for (double& sample : seconds) sample /= work_.launches_per_sample;
   return seconds;
 }

@@ -11,6 +11,7 @@ namespace rankbench {
 struct Rotation {
   int turns = 1;  // launches, each on data of its own, before the first comes round again
   int launches_per_sample = 1;
+  bool evicts = false;  // the data is too small to push itself out of the cache, and is evicted before each sample
 };
 
 /// Enough turns to read kCacheTurnovers caches' worth. On a GPU a sample is whole rotations, a few milliseconds of
@@ -29,11 +30,19 @@ class Replay : public Workload {
   /// Call once, from the constructor. `outputs` is everything the launches write; the drill damages the first.
   void arrange(Work work, std::vector<Launch> turns, std::vector<MemoryRange> outputs);
 
+  /// For a rotation that evicts.
+  void evict_before_samples(std::vector<MemoryRange> weights) {
+    between_samples_ = device_.prepare(Evict{std::move(weights)});
+  }
+
+  /// Untimed.
+  void run_before_samples(Launch launch) { between_samples_ = std::move(launch); }
+
+  /// The one of kGeometries whose turns run fastest.
+  [[nodiscard]] int fastest_geometry(const std::function<std::vector<Launch>(int geometry)>& turns_with) const;
+
   /// Compares the outputs of every turn with the reference.
   [[nodiscard]] virtual Check compare() const = 0;
-
-  /// Runs before each sample, untimed.
-  [[nodiscard]] virtual Launch between_samples() const { return {}; }
 
   [[nodiscard]] Device& device() const { return device_; }
 
@@ -42,6 +51,7 @@ class Replay : public Workload {
   Work work_;
   std::vector<Launch> turns_;
   std::vector<MemoryRange> outputs_;
+  Launch between_samples_;
   std::vector<Launch> samples_;  // recorded; together they take every turn
   size_t next_sample_ = 0;
 };

@@ -19,6 +19,8 @@ struct Case {
   int team_size = 1;
   bool wants_ceiling = true;  // whether it is shown against the read bandwidth
   std::string skip_reason;
+  bool in_main_job = true;  // otherwise it runs only when its suite is named or a filter matches it
+  int64_t least_bytes = 0;  // of device memory, where users choose the size
 };
 
 /// What one rank measures with.

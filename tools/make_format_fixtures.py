@@ -15,7 +15,7 @@ COLS = 512
 OUTPUT = Path(__file__).resolve().parent.parent / "tests/fixtures/formats.json"
 
 # Where each block keeps its half-precision scales, which must be finite.
-HALF_OFFSETS = {"q3_k": [108], "q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208], "q8_0": [0]}
+HALF_OFFSETS = {"q3_k": [108], "q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208], "q8_0": [0], "q4_0": [0], "mxfp4": []}
 
 
 def entry(blocks: np.ndarray, values: np.ndarray) -> dict[str, object]:
@@ -29,6 +29,8 @@ def gguf_entry(name: str, random: np.random.Generator) -> dict[str, object]:
     for offset in HALF_OFFSETS[name]:
         scales = random.uniform(-0.02, 0.02, (len(blocks), 1)).astype(np.float16)
         blocks[:, offset : offset + 2] = scales.view(np.uint8)
+    if name == "mxfp4":
+        blocks[:, 0] = [0, 1, *random.integers(115, 130, len(blocks) - 2)]  # the lowest two scales are special
     return entry(blocks, gguf.dequantize(blocks, kind))
 
 

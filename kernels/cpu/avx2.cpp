@@ -8,6 +8,7 @@
 #include <immintrin.h>
 
 #include <algorithm>
+#include <cstring>
 
 #define RB_AVX2 __attribute__((target("avx2,fma,f16c")))
 #define RB_AVX2_INLINE RB_AVX2 __attribute__((always_inline)) inline
@@ -20,6 +21,11 @@ constexpr int kPrefetchBytes = 2048;  // hardware prefetchers stop at each page'
 RB_AVX2_INLINE __m256i load32(const void* bytes) { return _mm256_loadu_si256(static_cast<const __m256i*>(bytes)); }
 RB_AVX2_INLINE __m128i load16(const void* bytes) { return _mm_loadu_si128(static_cast<const __m128i*>(bytes)); }
 RB_AVX2_INLINE __m256 broadcast(float value) { return _mm256_set1_ps(value); }
+
+/// From eight signed bytes.
+RB_AVX2_INLINE __m256 eight_floats(const void* bytes) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(bytes))));
+}
 
 RB_AVX2_INLINE void prefetch_ahead(const void* address, int bytes) {
   for (int line = 0; line < bytes; line += 64) {
@@ -50,58 +56,92 @@ struct StoreSink {
   }
 };
 
-/// 32 signed bytes as scale * code - min, with one scale for each 16.
-template <class Sink>
-RB_AVX2_INLINE void emit_codes(__m256i codes, HalfSums scales, float min, int col, Sink& sink) {
-  const __m128i low = _mm256_castsi256_si128(codes);
-  const __m128i high = _mm256_extracti128_si256(codes, 1);
-  const __m128i eights[4] = {low, _mm_unpackhi_epi64(low, low), high, _mm_unpackhi_epi64(high, high)};
-#pragma GCC unroll 4
-  for (int quarter = 0; quarter < 4; ++quarter) {
-    const __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(eights[quarter]));
-    const __m256 scale = broadcast(quarter < 2 ? scales.first : scales.second);
-    sink.take(col, quarter, _mm256_fmsub_ps(values, scale, broadcast(min)));
+/// A block as signed bytes and floats: weight = scale * code - min, with a scale for each 16 columns or, if
+/// there are mins, one of each for 32. It goes through memory because
+/// widening and broadcasting from there are loads, which leave the one shuffle port free.
+template <int Units>
+struct Unpacked {
+  alignas(32) int8_t codes[Units][32];
+  alignas(32) float scales[2 * Units];
+  alignas(32) float mins[Units];
+
+  RB_AVX2_INLINE void set_codes(int unit, __m256i bytes) {
+    _mm256_store_si256(reinterpret_cast<__m256i*>(codes[unit]), bytes);
   }
-}
+
+  template <bool HasMin, class Sink>
+  RB_AVX2_INLINE void emit(int col, Sink& sink) {
+    asm("" : "+m"(*this));  // or the compiler would keep it all in registers
+#pragma GCC unroll 32
+    for (int eight = 0; eight < 4 * Units; ++eight) {
+      const int unit = eight / 4;
+      const __m256 values = eight_floats(codes[unit] + eight % 4 * 8);
+      const __m256 weights = HasMin ? _mm256_fmsub_ps(values, broadcast(scales[unit]), broadcast(mins[unit]))
+                                    : values * broadcast(scales[eight / 2]);
+      sink.take(col + 32 * unit, eight % 4, weights);
+    }
+  }
+};
 
 template <class Sink>
 RB_AVX2_INLINE void decode_step(Q3K /*format*/, const Q3K::Block* block, int col, Sink& sink) {
-  const float d = _cvtsh_ss(block->d);
+  Unpacked<8> unpacked;
 #pragma GCC unroll 8
   for (int unit = 0; unit < 8; ++unit) {
     const __m256i codes =
         _mm256_or_si256(field(block->low_bits + unit / 4 * 32, unit % 4 * 2, 3), field(block->high_bits, unit, 1, 2));
-    const HalfSums scales{d * static_cast<float>(Q3K::biased_scale(*block, 2 * unit) - 32),
-                          d * static_cast<float>(Q3K::biased_scale(*block, 2 * unit + 1) - 32)};
-    emit_codes(_mm256_sub_epi8(codes, _mm256_set1_epi8(4)), scales, 0, col + 32 * unit, sink);
+    unpacked.set_codes(unit, _mm256_sub_epi8(codes, _mm256_set1_epi8(4)));
   }
+  // Q3K::biased_scale, eight groups at a time.
+  const __m256i nibbles = _mm256_cvtepu8_epi32(_mm_loadu_si64(block->scales));
+  const __m256i tops = _mm256_srlv_epi32(_mm256_broadcastd_epi32(_mm_loadu_si32(block->scales + 8)),
+                                         _mm256_setr_epi32(0, 8, 16, 24, 2, 10, 18, 26));
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const __m256i low = _mm256_srli_epi32(nibbles, 4 * half) & _mm256_set1_epi32(15);
+    const __m256i high = _mm256_slli_epi32(tops, 4 - 4 * half) & _mm256_set1_epi32(48);
+    _mm256_store_ps(unpacked.scales + 8 * half,
+                    (_mm256_cvtepi32_ps(low | high) - broadcast(32)) * broadcast(_cvtsh_ss(block->d)));
+  }
+  unpacked.emit<false>(col, sink);
 }
 
-template <class F, class Sink>
-RB_AVX2_INLINE void decode_step(ScaleAndMinFormat<F> /*format*/, const typename F::Block* block, int col, Sink& sink) {
-  const float d = _cvtsh_ss(block->head.d);
-  const float dmin = _cvtsh_ss(block->head.dmin);
+template <class F, int CodeBits, class Sink>
+RB_AVX2_INLINE void decode_step(ScaleAndMinFormat<F, CodeBits> /*format*/, const typename F::Block* block, int col,
+                                Sink& sink) {
+  Unpacked<8> unpacked;
 #pragma GCC unroll 8
   for (int unit = 0; unit < 8; ++unit) {
     __m256i codes = field(block->nibbles + unit / 2 * 32, unit % 2 * 4, 15);
-    if constexpr (F::kCodeBits == 5) codes = _mm256_or_si256(codes, field(block->high_bits, unit, 1, 4));
-    const SixBitPair pair = block->head.of_unit(unit);
-    const float scale = d * static_cast<float>(pair.first);
-    emit_codes(codes, {scale, scale}, dmin * static_cast<float>(pair.second), col + 32 * unit, sink);
+    if constexpr (CodeBits == 5) codes |= field(block->high_bits, unit, 1, 4);
+    unpacked.set_codes(unit, codes);
   }
+  // ScalesAndMins::of_unit, four units at a time.
+  uint32_t words[3];
+  std::memcpy(words, block->head.fields, sizeof words);
+#pragma GCC unroll 2
+  for (int of_mins = 0; of_mins < 2; ++of_mins) {
+    const uint32_t last_four = ((words[2] >> (4 * of_mins)) & 0x0F0F0F0FU) | ((words[of_mins] >> 2) & 0x30303030U);
+    const uint64_t all = (words[of_mins] & 0x3F3F3F3FU) | (uint64_t{last_four} << 32);
+    const float factor = _cvtsh_ss(of_mins == 0 ? block->head.d : block->head.dmin);
+    _mm256_store_ps(of_mins == 0 ? unpacked.scales : unpacked.mins, eight_floats(&all) * broadcast(factor));
+  }
+  unpacked.emit<true>(col, sink);
 }
 
 template <class Sink>
 RB_AVX2_INLINE void decode_step(Q6K /*format*/, const Q6K::Block* block, int col, Sink& sink) {
-  const float d = _cvtsh_ss(block->d);
+  Unpacked<8> unpacked;
 #pragma GCC unroll 8
   for (int unit = 0; unit < 8; ++unit) {
-    const __m256i codes = _mm256_or_si256(field(block->nibbles + unit / 4 * 64 + unit % 2 * 32, unit % 4 / 2 * 4, 15),
-                                          field(block->high_bits + unit / 4 * 32, unit % 4 * 2, 3, 4));
-    const HalfSums scales{d * static_cast<float>(block->scales[2 * unit]),
-                          d * static_cast<float>(block->scales[2 * unit + 1])};
-    emit_codes(_mm256_sub_epi8(codes, _mm256_set1_epi8(32)), scales, 0, col + 32 * unit, sink);
+    const __m256i codes = field(block->nibbles + unit / 4 * 64 + unit % 2 * 32, unit % 4 / 2 * 4, 15) |
+                          field(block->high_bits + unit / 4 * 32, unit % 4 * 2, 3, 4);
+    unpacked.set_codes(unit, _mm256_sub_epi8(codes, _mm256_set1_epi8(32)));
   }
+  const __m256 d = broadcast(_cvtsh_ss(block->d));
+  _mm256_store_ps(unpacked.scales, eight_floats(block->scales) * d);
+  _mm256_store_ps(unpacked.scales + 8, eight_floats(block->scales + 8) * d);
+  unpacked.emit<false>(col, sink);
 }
 
 template <class Sink>
@@ -109,9 +149,31 @@ RB_AVX2_INLINE void decode_step(Q80 /*format*/, const Q80::Block* block, int col
   const __m256 d = broadcast(_cvtsh_ss(block->d));
 #pragma GCC unroll 4
   for (int quarter = 0; quarter < 4; ++quarter) {
-    const __m256i codes = _mm256_cvtepi8_epi32(_mm_loadu_si64(block->values + 8 * quarter));
-    sink.take(col, quarter, _mm256_mul_ps(_mm256_cvtepi32_ps(codes), d));
+    sink.take(col, quarter, eight_floats(block->values + 8 * quarter) * d);
   }
+}
+
+/// A block of 32 nibbles, the low ones first, each standing for a signed byte of `table`.
+template <class Sink>
+RB_AVX2_INLINE void decode_nibbles(const uint8_t* bytes, __m128i table, float scale, int col, Sink& sink) {
+  const __m128i packed = load16(bytes);
+  const __m256i nibbles = _mm256_set_m128i(_mm_srli_epi16(packed, 4), packed) & _mm256_set1_epi8(15);
+  Unpacked<1> unpacked;
+  unpacked.set_codes(0, _mm256_shuffle_epi8(_mm256_set_m128i(table, table), nibbles));
+  unpacked.scales[0] = unpacked.scales[1] = scale;
+  unpacked.emit<false>(col, sink);
+}
+
+template <class Sink>
+RB_AVX2_INLINE void decode_step(Q40 /*format*/, const Q40::Block* block, int col, Sink& sink) {
+  const __m128i centred = _mm_setr_epi8(-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7);
+  decode_nibbles(block->nibbles, centred, _cvtsh_ss(block->d), col, sink);
+}
+
+template <class Sink>
+RB_AVX2_INLINE void decode_step(Mxfp4 /*format*/, const Mxfp4::Block* block, int col, Sink& sink) {
+  const __m128i doubled = _mm_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+  decode_nibbles(block->nibbles, doubled, Mxfp4::half_scale(block->exponent), col, sink);
 }
 
 /// Moved into a half's fields, an E4M3 code is its value over 256, subnormals included.

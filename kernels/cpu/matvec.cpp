@@ -75,9 +75,14 @@ void run_down(int threads, const GatedMlp& op, const RowProducts& down, std::vec
 Launch prepare(Cores cores, const Matvec& op) {
   std::vector<float> normed(op.linear.matrix.cols);
   return [cores, op, normed, products = RowProducts(cores, op.linear)]() mutable {
+    const MatrixView& matrix = op.linear.matrix;
     const float* inputs = read_input(op.input, normed);
     in_parallel(cores.threads, op.linear.matrix.rows, [&](Range rows) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) op.output.store(row, products(row, inputs));
+      // Tokens innermost: after the first, a row comes from the nearest cache.
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        for (int64_t token = 0; token < op.tokens; ++token)
+          op.output.store(token * matrix.rows + row, products(row, inputs + token * matrix.cols));
+      }
     });
   };
 }
@@ -88,8 +93,8 @@ Launch prepare(Cores cores, const GatedMlp& op) {
   const RowProducts gate_up(cores, op.gate_up);
   const RowProducts down(cores, op.down);
   return [cores, op, normed, sums, gate_up, down]() mutable {
-    run_gate_up(cores.threads, op, gate_up, read_input(op.input, normed));
-    run_down(cores.threads, op, down, sums);
+    if (op.stages != MlpStages::kDown) run_gate_up(cores.threads, op, gate_up, read_input(op.input, normed));
+    if (op.stages != MlpStages::kGateUp) run_down(cores.threads, op, down, sums);
   };
 }
 

@@ -198,7 +198,7 @@ Launch prepare(Gpu& gpu, const Attention& op) {
   const dim3 blocks(count, op.kv_heads, ceil_div(op.heads / op.kv_heads, kWarps));
   const Launch attend =
       kernel_launch(gpu, op.head_dim == 64 ? attend_kernel<64> : attend_kernel<128>, {blocks, kThreads}, op, splits);
-  const Launch merge = kernel_launch(gpu, merge_kernel, {dim3(op.heads), op.head_dim}, op, splits);
+  const Launch merge = kernel_launch(gpu, merge_kernel, {dim3(op.heads), dim3(op.head_dim)}, op, splits);
   return [attend, merge, scratch] {
     attend();
     merge();

@@ -41,7 +41,7 @@ __device__ __forceinline__ float warp_sum(float value) {
 
 struct Grid {
   dim3 blocks;
-  int threads;
+  dim3 threads;
   int shared_bytes = 0;
   int carveout = cudaSharedmemCarveoutMaxShared;  // streaming kernels keep their L1, which holds loads in flight
 };
@@ -64,8 +64,8 @@ Launch kernel_launch(Gpu& gpu, void (*kernel)(Params...), Grid grid, Args... arg
     cudaLaunchAttribute overlap{};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{grid.blocks, dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
-                                    slot.stream, &overlap,           waits && slot.may_overlap ? 1U : 0U};
+    const cudaLaunchConfig_t config{grid.blocks, grid.threads, static_cast<size_t>(grid.shared_bytes),
+                                    slot.stream, &overlap,     waits && slot.may_overlap ? 1U : 0U};
     check(cudaLaunchKernelEx(&config, kernel, args...), "launching a kernel");
   };
 }

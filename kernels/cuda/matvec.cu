@@ -5,17 +5,16 @@
 // 32 activations in registers while tiles of rows stream through the warp's ring. The first tiles are fetched while the
 // previous kernel still runs. Warps leave one partial sum a row in shared memory, and the block ends by adding them and
 // applying norm, scale, bias and activation or residual. matvec_plan.hpp has the geometry.
-#include "kernels/cuda/matvec_plan.hpp"
+#include "kernels/cuda/matvec_inputs.cuh"
 #include "kernels/cuda/prepare.hpp"
-#include "kernels/cuda/tile_ring.cuh"
 
 namespace rankbench::cuda {
 namespace {
 
-enum class Role { kPlain, kGateUp, kDown };
+/// A dense MLP's down stage is kPlain.
+enum class Role { kPlain, kGateUp, kRoutedDown };
 
 struct Job {
-  Role role;
   Linear linear;
   Routing routing;
   Activation activation;
@@ -24,121 +23,83 @@ struct Job {
   StripeLayout layout;
   MatvecShape shape;
   MatvecPlan plan;
+  float inverse_cols;
 };
 
+/// The rows of one block, and what it keeps for each in shared memory.
+template <Role R>
 struct BlockRows {
-  int first;  // within an expert
+  static constexpr int kStep = R == Role::kGateUp ? 2 : 1;
+
+  const Job& job;
+  int own_slot;  // of a gate/up block
+  int block;     // among those of its slot
+  int first;     // within an expert
   int count;
-};
+  float* partials;
+  RowFactors* factors;
 
-__device__ BlockRows rows_of_block(const Job& job) {
-  const int block = blockIdx.x;
-  const int first_step = block * job.plan.steps_each + min(block, job.plan.longer_blocks);
-  const int steps = job.plan.steps_each + (block < job.plan.longer_blocks ? 1 : 0);
-  return {first_step * job.shape.row_step, steps * job.shape.row_step};
-}
+  __device__ BlockRows(const Job& whole, uint8_t* shared)
+      : job(whole),
+        own_slot(R == Role::kGateUp ? min(blockIdx.x / job.plan.blocks, job.shape.separate_slots - 1) : 0),
+        block(blockIdx.x - own_slot * job.plan.blocks),
+        first((block * job.plan.steps_each + min(block, job.plan.longer_blocks)) * kStep),
+        count(block < job.plan.blocks ? (job.plan.steps_each + (block < job.plan.longer_blocks ? 1 : 0)) * kStep : 0),
+        partials(reinterpret_cast<float*>(shared + job.plan.partials_offset)),
+        factors(reinterpret_cast<RowFactors*>(shared + job.plan.factors_offset)) {}
 
-/// Where the block's rows start in the stacked matrix. `summed_slot` is 0 except in the down stage.
-__device__ int64_t first_matrix_row(const Job& job, BlockRows rows, int summed_slot) {
-  const int expert = job.routing.ids != nullptr ? __ldcg(job.routing.ids + blockIdx.y + summed_slot) : 0;
-  return int64_t{expert} * job.shape.rows + rows.first;
-}
+  __device__ int summed_slots() const { return R == Role::kRoutedDown ? job.shape.summed_slots : 1; }
 
-/// Each row's scale and bias, times its expert's weight: fetched early, as they are cold.
-__device__ void stage_factors(const Job& job, BlockRows rows, float2* factors) {
-  const MatrixView& matrix = job.linear.matrix;
-  for (int index = threadIdx.x; index < job.shape.summed_slots * rows.count; index += blockDim.x) {
-    const int slot = job.shape.summed_slots == 1 ? 0 : index / rows.count;
-    const int row = index - slot * rows.count;
-    const int64_t matrix_row = first_matrix_row(job, rows, slot) + row;
-    const bool weighted = job.role == Role::kDown && job.routing.ids != nullptr;
-    const float weight = weighted ? __ldcg(job.routing.weights + slot) : 1;
-    const float scale = matrix.row_scales != nullptr ? matrix.row_scales[matrix_row] : 1;
-    const float bias = job.linear.bias != nullptr ? bf16_to_float(job.linear.bias[matrix_row]) : 0;
-    factors[slot * job.plan.most_rows + row] = {weight * scale, weight * bias};
+  /// Where these rows start in the stacked matrix.
+  __device__ int64_t first_in_matrix(int summed_slot) const {
+    if (R == Role::kPlain || job.routing.ids == nullptr) return first;
+    return int64_t{__ldcg(job.routing.ids + (R == Role::kGateUp ? own_slot : summed_slot))} * job.shape.rows + first;
   }
-}
 
-/// Staged inputs are swizzled: a lane's eight float4s would otherwise share banks with every other lane's.
-__device__ int staged_index(int unit, int quad) { return unit * 8 + (quad ^ (unit % 8)); }
+  /// Scales and biases are as cold as the weights.
+  __device__ void prefetch_factors(int thread, int64_t matrix_row) const {
+    const int row = thread * 8;  // a 32-byte sector of scales
+    if (row >= count) return;
+    if (job.linear.matrix.row_scales != nullptr) prefetch_to_l2(job.linear.matrix.row_scales + matrix_row + row);
+    if (job.linear.bias != nullptr) prefetch_to_l2(job.linear.bias + matrix_row + row);
+  }
 
-__device__ float4 load_bf16_quad(const Bf16Bits* first) {
-  const uint2 loaded = *reinterpret_cast<const uint2*>(first);
-  const uint32_t words[] = {loaded.x, loaded.y};
-  return {Bf16::lane_weight(words, 0), Bf16::lane_weight(words, 1), Bf16::lane_weight(words, 2),
-          Bf16::lane_weight(words, 3)};
-}
+  /// `matrix_row` saves looking up the expert again, where there is only one.
+  __device__ void stage_factors(int thread, int64_t matrix_row) const {
+    const float* scales = job.linear.matrix.row_scales;
+#pragma unroll 1
+    for (int index = thread; index < summed_slots() * count; index += job.plan.threads) {
+      const int slot = R == Role::kRoutedDown ? index / count : 0;
+      const int row = index - slot * count;
+      const int64_t place = (R == Role::kRoutedDown ? first_in_matrix(slot) : matrix_row) + row;
+      const float weight = R == Role::kRoutedDown ? __ldcg(job.routing.weights + slot) : 1;
+      const float scale = scales != nullptr ? scales[place] : 1;
+      const float bias = job.linear.bias != nullptr ? bf16_to_float(job.linear.bias[place]) : 0;
+      factors[slot * job.plan.most_rows + row] = {weight * scale, weight * bias};
+    }
+  }
 
-/// One warp's share of a stripe's inputs: quads `first`, `first + step`, ... of 256. Columns from `cols` on are zero.
-struct InputShare {
-  int64_t offset;  // of the stripe's first column in the input
-  int cols;
-  int first;
-  int step;
-};
+  __device__ float term(int slot, int row, float sum_scale) const {
+    const int stride = job.plan.most_rows;
+    return finish_row(partials + slot * job.shape.stripes * stride + row, stride, job.shape.stripes, sum_scale,
+                      factors[slot * stride + row]);
+  }
 
-/// The slow way, for a width that leaves quads unaligned or cut. Returns this lane's sum of squares.
-__device__ __noinline__ float stage_ragged_inputs(const VectorInput& input, InputShare share, float4* staged) {
-  float squares = 0;
-  for (int quad = share.first; quad < kMostStripeUnits * 8; quad += share.step) {
-    for (int col = quad * 4; col < quad * 4 + 4; ++col) {
-      float value = 0;
-      if (col < share.cols && input.values != nullptr) value = input.values[share.offset + col];
-      if (col < share.cols && input.values == nullptr) {
-        value = bf16_to_float(input.stream[share.offset + col]);
-        squares = fmaf(value, value, squares);
-        value *= bf16_to_float(input.norm_gain[share.offset + col]);
+  __device__ void store_outputs(int thread, float sum_scale) const {
+#pragma unroll 1
+    for (int row = thread * kStep; row < count; row += job.plan.threads * kStep) {
+      float value = term(0, row, sum_scale);
+      if constexpr (R == Role::kGateUp) {
+        job.output.values[(own_slot * job.shape.rows + first + row) / 2] =
+            activate(job.activation, value, term(0, row + 1, sum_scale));
+      } else {
+#pragma unroll 1
+        for (int slot = 1; slot < summed_slots(); ++slot) value += term(slot, row, sum_scale);
+        job.output.store(first + row, value);
       }
-      reinterpret_cast<float*>(staged + staged_index(quad / 8, quad % 8))[col % 4] = value;
     }
   }
-  return squares;
-}
-
-/// Coalesced loads, all issued before the first is used. A norm's gain is applied here and its 1 / rms in the epilogue,
-/// which saves a pass. Returns this lane's sum of squares.
-__device__ float stage_inputs(const VectorInput& input, InputShare share, float4* staged) {
-  constexpr int kMostQuads = 8;
-  float squares = 0;
-  float4 quads[kMostQuads] = {};
-  if (input.values != nullptr) {
-#pragma unroll
-    for (int i = 0; i < kMostQuads; ++i) {
-      const int col = (share.first + i * share.step) * 4;
-      if (col < share.cols) quads[i] = *reinterpret_cast<const float4*>(input.values + share.offset + col);
-    }
-  } else {
-#pragma unroll
-    for (int i = 0; i < kMostQuads; ++i) {
-      const int col = (share.first + i * share.step) * 4;
-      if (col >= share.cols) continue;
-      const float4 x = load_bf16_quad(input.stream + share.offset + col);
-      const float4 gain = load_bf16_quad(input.norm_gain + share.offset + col);
-      squares = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, squares))));
-      quads[i] = {x.x * gain.x, x.y * gain.y, x.z * gain.z, x.w * gain.w};
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < kMostQuads; ++i) {
-    const int quad = share.first + i * share.step;
-    if (quad < kMostStripeUnits * 8) staged[staged_index(quad / 8, quad % 8)] = quads[i];
-  }
-  return squares;
-}
-
-template <class F>
-__device__ LaneInputs<F> read_lane_inputs(const float4* staged, int lane) {
-  LaneInputs<F> inputs;
-#pragma unroll
-  for (int quad = 0; quad < 8; ++quad) {
-    const float4 loaded = staged[staged_index(lane, quad)];
-    inputs.values[4 * quad] = loaded.x;
-    inputs.values[4 * quad + 1] = loaded.y;
-    inputs.values[4 * quad + 2] = loaded.z;
-    inputs.values[4 * quad + 3] = loaded.w;
-  }
-  return inputs;
-}
+};
 
 /// Sums several rows over the warp, each by the butterfly 16, 8, 4, 2, 1. The first steps trade rows between lanes
 /// instead of repeating them, so that lane l ends with row l / (32 / Rows).
@@ -165,166 +126,191 @@ __device__ float sum_rows(const float* sums, int lane) {
 /// The tiles of one segment that one warp multiplies: every `teams`th, from its team's number on.
 template <class F>
 struct WarpTiles {
+  const MatvecPlan& plan;
   const uint8_t* block_start;
   int row_bytes;
   int units;
   int first_row;
-  int row_stride;
   int end_row;  // 0 for a warp that has no segment in this pass
 
   __device__ void fetch(const TileRing& ring, int stage, int row) const {
-    if (row < end_row) ring.fetch(stage, block_start + row * row_bytes, min(kTileRows<F>, end_row - row) * row_bytes);
+    ring.fetch(stage, block_start + row * row_bytes, min(plan.tile_rows, end_row - row) * row_bytes);
   }
 
-  __device__ void fill(const TileRing& ring, int first_stage, int end_stage) const {
-    for (int stage = first_stage; stage < end_stage; ++stage) fetch(ring, stage, first_row + stage * row_stride);
+  __device__ void fill(const TileRing& ring, int stage, int end_stage) const {
+#pragma unroll 1
+    for (int row = first_row + stage * plan.turn_rows; stage < end_stage && row < end_row; row += plan.turn_rows) {
+      fetch(ring, stage++, row);
+    }
   }
 
-  __device__ void multiply(TileRing& ring, int stages, const LaneInputs<F>& inputs, int lane, float* partials) const {
-    constexpr int kLanesPerRow = kWarpLanes / kTileRows<F>;
+  /// The rows after the early stages', in one stretch for each team.
+  __device__ void prefetch(int team) const {
+    const int row = plan.early_stages * plan.turn_rows + team * plan.prefetch_rows;
+    if (plan.prefetch_rows > 0 && row < end_row)
+      prefetch_tile(block_start + row * row_bytes, min(plan.prefetch_rows, end_row - row) * row_bytes);
+  }
+
+  /// From `release_row` on, the next kernel may start.
+  __device__ void multiply(TileRing& ring, const LaneInputs<F>& inputs, unsigned lane, float* partials,
+                           int release_row) const {
+    constexpr int kLanesPerRow = kWarpLanes / kRowsAtOnce<F>;
     const int unit = lane < units ? lane : 0;  // spare lanes have zero inputs
     int stage = 0;
-    for (int row = first_row; row < end_row; row += row_stride) {
-      const uint8_t* tile = ring.await(stage);
-      // Past the end of a short tile this multiplies stale bytes, into sums that are not stored.
-      float sums[kTileRows<F>];
+#pragma unroll 1
+    for (int tile_row = first_row; tile_row < end_row; tile_row += plan.turn_rows) {
+      if (tile_row >= release_row) let_next_kernel_start();
+      const uint8_t* bytes = ring.await(stage);
+      const int tile_end = min(tile_row + plan.tile_rows, end_row);
+      int row = tile_row;
+#pragma unroll 1
+      do {
+        // Past the end of a short tile this multiplies stale bytes, into the padding of `partials`.
+        float sums[kRowsAtOnce<F>];
 #pragma unroll
-      for (int i = 0; i < kTileRows<F>; ++i) sums[i] = inputs.dot(tile + i * row_bytes, units, unit);
-      const float sum = sum_rows<kTileRows<F>>(sums, lane);
+        for (int i = 0; i < kRowsAtOnce<F>; ++i, bytes += row_bytes) sums[i] = inputs.dot(bytes, units, unit);
+        const float sum = sum_rows<kRowsAtOnce<F>>(sums, lane);
+        if (lane % kLanesPerRow == 0) partials[row + lane / kLanesPerRow] = sum;
+        row += kRowsAtOnce<F>;
+      } while (row < tile_end);
+      // No fence: the sums just stored depend on every load from the stage.
       __syncwarp();
-      fetch(ring, stage, row + stages * row_stride);
-      const int own_row = row + lane / kLanesPerRow;
-      if (lane % kLanesPerRow == 0 && own_row < end_row) partials[own_row] = sum;
-      stage = stage + 1 == stages ? 0 : stage + 1;
+      if (const int next = tile_row + plan.stages * plan.turn_rows; next < end_row) fetch(ring, stage, next);
+      stage = stage + 1 == plan.stages ? 0 : stage + 1;
     }
   }
 };
 
-__device__ float finish_row(const Job& job, const float* partials, const float2* factors, int row, float sum_scale) {
-  float total = 0;
-  for (int slot = 0; slot < job.shape.summed_slots; ++slot) {
-    float sum = 0;
-    for (int stripe = 0; stripe < job.shape.stripes; ++stripe) {
-      sum += partials[(slot * job.shape.stripes + stripe) * job.plan.most_rows + row];
-    }
-    const float2 factor = factors[slot * job.plan.most_rows + row];
-    total += fmaf(sum * sum_scale, factor.x, factor.y);
+/// Starts to stage one segment's inputs. Returns this thread's sum of squares, if they are normed.
+template <Role R>
+__device__ __forceinline__ float stage_inputs(const Job& job, int first_col, InputShare share) {
+  if (R != Role::kRoutedDown && job.input.values == nullptr) {
+    return stage_normed(job.input.stream + first_col, job.input.norm_gain + first_col, share);
   }
-  return total;
+  if (job.layout.cols % 4 != 0) {
+    stage_floats<1>(job.input.values + first_col, share);
+  } else {
+    stage_floats<4>(job.input.values + first_col, share);
+  }
+  return 0;
 }
 
-__device__ void store_outputs(const Job& job, BlockRows rows, const float* partials, const float2* factors,
-                              float sum_scale) {
-  const bool paired = job.role == Role::kGateUp;
-  for (int row = threadIdx.x * job.shape.row_step; row < rows.count; row += blockDim.x * job.shape.row_step) {
-    const float value = finish_row(job, partials, factors, row, sum_scale);
-    if (paired) {
-      const float up = finish_row(job, partials, factors, row + 1, sum_scale);
-      job.output.store((blockIdx.y * job.shape.rows + rows.first + row) / 2, activate(job.activation, value, up));
-    } else {
-      job.output.store(rows.first + row, value);
-    }
-  }
-}
-
-template <class F>
+template <class F, Role R>
 __global__ void __launch_bounds__(kMostWarps* kWarpLanes, 2) matvec_kernel(const __grid_constant__ Job job) {
   extern __shared__ __align__(128) uint8_t shared[];
   __shared__ uint64_t barriers[kMostWarps][kMostStages];
   __shared__ float warp_squares[kMostWarps];
   const MatvecPlan& plan = job.plan;
-  auto* partials = reinterpret_cast<float*>(shared + plan.partials_offset);
-  auto* factors = reinterpret_cast<float2*>(shared + plan.factors_offset);
-  const int lane = threadIdx.x % kWarpLanes;
-  const int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpLanes), 0);
-  const int team = warp / plan.segments_across;
-  const int across = warp % plan.segments_across;
-  const BlockRows rows = rows_of_block(job);
-  const bool normed = job.input.values == nullptr;
-
-  TileRing ring(shared + warp * plan.tile_bytes, plan.warps() * plan.tile_bytes, barriers[warp], plan.stages, lane);
-  if (lane == 0) warp_squares[warp] = 0;
-  if (normed && threadIdx.x * 64 < job.layout.cols) prefetch_to_l2(job.input.norm_gain + threadIdx.x * 64);
+  const unsigned lane = threadIdx.x;
+  // Through a shuffle, so that the compiler knows them to be the same across the warp.
+  const int across = __shfl_sync(kAllLanes, threadIdx.y, 0);
+  const int team = __shfl_sync(kAllLanes, threadIdx.z, 0);
+  const int warp = team * plan.segments_across + across;
+  const int thread = warp * kWarpLanes + lane;
+  const BlockRows<R> rows(job, shared);
+  const bool normed = R != Role::kRoutedDown && job.input.values == nullptr;
   // Gate/up cannot know its experts before the router has finished. Down can: it starts only after gate/up's wait.
-  if (job.role == Role::kGateUp && job.routing.ids != nullptr) wait_for_earlier_kernels();
+  const bool waits_first = R == Role::kGateUp && job.routing.ids != nullptr;
 
+  if (plan.release_row == kReleaseAtStart && !waits_first) let_next_kernel_start();
+  TileRing ring(shared + warp * plan.tile_bytes, plan.stage_bytes, barriers[warp], plan.stages, lane);
+  if (normed && thread * 64 < job.layout.cols) prefetch_to_l2(job.input.norm_gain + thread * 64);
+  float squares = 0;
+
+#pragma unroll 1
   for (int first_segment = 0; first_segment < plan.segments; first_segment += plan.segments_across) {
     const bool active = first_segment + across < plan.segments;
     const int segment = active ? first_segment + across : 0;
-    const int slot = segment / job.shape.stripes;
-    const Stripe stripe = job.layout.stripe(segment % job.shape.stripes);
-    const uint8_t* block_start = static_cast<const uint8_t*>(job.linear.matrix.packed) + stripe.offset +
-                                 first_matrix_row(job, rows, slot) * stripe.row_bytes;
-    const WarpTiles<F> tiles{block_start,         stripe.row_bytes,          stripe.units,
-                             team * kTileRows<F>, plan.teams * kTileRows<F>, active ? rows.count : 0};
-    tiles.fill(ring, 0, plan.early_stages);
-    if (first_segment == 0) {
-      stage_factors(job, rows, factors);
+    const int slot = R == Role::kRoutedDown ? segment / job.shape.stripes : 0;
+    const Stripe stripe = job.layout.stripe(segment - slot * job.shape.stripes);
+    const InputShare share{reinterpret_cast<float*>(shared + plan.inputs_offset + across * kStripeInputBytes),
+                           active ? min(stripe.units * kUnitCols, job.layout.cols - stripe.first_col) : 0,
+                           static_cast<int>(team * kWarpLanes + lane), plan.teams * kWarpLanes};
+    const int first_col = slot * job.layout.cols + stripe.first_col;
+
+    if (waits_first) wait_for_earlier_kernels();
+    const int64_t matrix_row = rows.first_in_matrix(slot);
+    const WarpTiles<F> tiles{
+        plan,
+        static_cast<const uint8_t*>(job.linear.matrix.packed) + stripe.offset + matrix_row * stripe.row_bytes,
+        stripe.row_bytes,
+        stripe.units,
+        team * plan.tile_rows,
+        active ? rows.count : 0};
+    if (!waits_first) {
+      tiles.fill(ring, 0, plan.early_stages);
+      tiles.prefetch(team);
+      if (first_segment == 0) rows.stage_factors(thread, matrix_row);
       wait_for_earlier_kernels();
-      let_next_kernel_start();
+    }
+    if (plan.release_row <= kReleaseAfterWait) let_next_kernel_start();
+    squares += stage_inputs<R>(job, first_col, share);
+    if (waits_first) {
+      // Small loads first: behind the weights, they would wait microseconds.
+      rows.prefetch_factors(thread, matrix_row);
+      tiles.fill(ring, 0, plan.early_stages);
     }
 
-    auto* staged = reinterpret_cast<float4*>(shared + plan.inputs_offset + across * kStripeInputBytes);
-    const InputShare share{int64_t{slot} * job.layout.cols + stripe.first_col,
-                           active ? min(stripe.units * kUnitCols, job.layout.cols - stripe.first_col) : 0,
-                           team * kWarpLanes + lane, plan.teams * kWarpLanes};
-    const bool ragged = !F::kQuantised && job.layout.cols % 4 != 0;
-    float squares = ragged ? stage_ragged_inputs(job.input, share, staged) : stage_inputs(job.input, share, staged);
-    __syncthreads();
-    LaneInputs<F> inputs = read_lane_inputs<F>(staged, lane);
+    LaneInputs<F> inputs = take_lane_inputs<F>(share.staged, lane);
     if (plan.early_stages < plan.stages) {
       fence_before_bulk_copies();
       __syncthreads();
       tiles.fill(ring, plan.early_stages, plan.stages);
     }
-    if (normed) {
-      squares = warp_sum(squares);
-      if (lane == 0) warp_squares[warp] += squares;
-    }
+    if (normed) warp_squares[warp] = warp_sum(squares);
     inputs.prepare();
-    tiles.multiply(ring, plan.stages, inputs, lane, partials + segment * plan.most_rows);
+    const bool last_pass = first_segment + plan.segments_across >= plan.segments;
+    tiles.multiply(ring, inputs, lane, rows.partials + segment * plan.most_rows,
+                   last_pass ? plan.release_row : INT_MAX);
+    if (last_pass && waits_first) rows.stage_factors(thread, matrix_row);
     __syncthreads();
   }
 
+  if (warp * kWarpLanes * rows.kStep >= rows.count) return;
   float sum_scale = LaneInputs<F>::kSumScale;
   if (normed) {
-    const float squares = warp_sum(lane < plan.warps() ? warp_squares[lane] : 0);
-    sum_scale *= rsqrtf(squares / static_cast<float>(job.layout.cols) + job.input.norm_epsilon);
+    const float total = warp_sum(lane < plan.warps() ? warp_squares[lane] : 0);
+    sum_scale *= rsqrtf(fmaf(total, job.inverse_cols, job.input.norm_epsilon));
   }
-  store_outputs(job, rows, partials, factors, sum_scale);
+  rows.store_outputs(thread, sum_scale);
 }
 
-Launch prepare_job(Gpu& gpu, Job job) {
+template <Role R>
+Launch prepare_job(Gpu& gpu, Job job, int geometry) {
   const MatrixView& matrix = job.linear.matrix;
   return matrix.format.visit([&](auto format) {
     using F = decltype(format);
     job.layout = StripeLayout::of<F>(matrix.rows, matrix.cols);
-    job.shape.rows = static_cast<int>(matrix.rows / job.routing.experts);
-    job.shape.row_step = job.role == Role::kGateUp ? 2 : 1;
-    job.shape.stripes = job.layout.stripes;
-    job.shape.summed_slots = job.role == Role::kDown ? job.routing.top_k : 1;
-    job.shape.separate_slots = job.role == Role::kGateUp ? job.routing.top_k : 1;
-    job.shape.tile_rows = kTileRows<F>;
-    job.shape.row_bytes = job.layout.row_bytes;
-    job.plan = plan_matvec(job.shape, gpu.limits());
-    const Grid grid{dim3(job.plan.blocks, job.shape.separate_slots), job.plan.warps() * kWarpLanes,
+    job.shape = MatvecShape::of<F>(job.layout, static_cast<int>(matrix.rows / job.routing.experts));
+    job.shape.row_step = BlockRows<R>::kStep;
+    job.shape.summed_slots = R == Role::kRoutedDown ? job.routing.top_k : 1;
+    job.shape.separate_slots = R == Role::kGateUp ? job.routing.top_k : 1;
+    job.inverse_cols = 1 / static_cast<float>(matrix.cols);
+    job.plan = plan_matvec(job.shape, gpu.limits(), geometry);
+    const Grid grid{dim3(job.plan.launched_blocks), dim3(kWarpLanes, job.plan.segments_across, job.plan.teams),
                     job.plan.shared_bytes};
-    return kernel_launch(gpu, matvec_kernel<F>, grid, job);
+    return kernel_launch(gpu, matvec_kernel<F, R>, grid, job);
   });
 }
 
 }  // namespace
 
 Launch prepare(Gpu& gpu, const Matvec& op) {
-  return prepare_job(gpu, {Role::kPlain, op.linear, Routing{}, Activation{}, op.input, op.output});
+  if (op.tokens > 1) return prepare_several_tokens(gpu, op);
+  return prepare_job<Role::kPlain>(gpu, {op.linear, Routing{}, Activation{}, op.input, op.output}, op.geometry);
 }
 
 Launch prepare(Gpu& gpu, const GatedMlp& op) {
-  const VectorOutput to_activations{op.activations};
-  const VectorInput from_activations{op.activations};
-  return in_sequence(
-      {prepare_job(gpu, {Role::kGateUp, op.gate_up, op.routing, op.activation, op.input, to_activations}),
-       prepare_job(gpu, {Role::kDown, op.down, op.routing, op.activation, from_activations, op.output})});
+  const Job gate_up{op.gate_up, op.routing, op.activation, op.input, VectorOutput{op.activations}};
+  const Job down{op.down, op.routing, op.activation, VectorInput{op.activations}, op.output};
+  const bool routed = op.routing.ids != nullptr;
+  std::vector<Launch> stages;
+  if (op.stages != MlpStages::kDown) stages.push_back(prepare_job<Role::kGateUp>(gpu, gate_up, op.gate_up_geometry));
+  if (op.stages != MlpStages::kGateUp) {
+    stages.push_back(routed ? prepare_job<Role::kRoutedDown>(gpu, down, op.down_geometry)
+                            : prepare_job<Role::kPlain>(gpu, down, op.down_geometry));
+  }
+  return in_sequence(stages);
 }
 
 }  // namespace rankbench::cuda

@@ -25,6 +25,9 @@ Launch prepare_clock_reading(Gpu& gpu, double* hertz);
 Launch prepare(Gpu& gpu, const Matvec& op);
 Launch prepare(Gpu& gpu, const GatedMlp& op);
 
+// matvec_tokens.cu
+Launch prepare_several_tokens(Gpu& gpu, const Matvec& op);
+
 // attention.cu
 Launch prepare(Gpu& gpu, const Attention& op);
 

@@ -16,10 +16,18 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// Orders this thread's plain shared-memory writes before bulk copies to the same bytes.
+/// Orders this thread's plain shared-memory reads and writes before bulk copies to the same bytes. A barrier alone does
+/// not: it lets a thread go on while its loads are still queued.
 __device__ __forceinline__ void fence_before_bulk_copies() {
 #if RB_BULK_COPIES
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+/// Asks for bytes that no stage has room for yet to be brought as far as L2. A hint, which older GPUs go without.
+__device__ __forceinline__ void prefetch_tile(const uint8_t* source, int bytes) {
+#if RB_BULK_COPIES
+  if (threadIdx.x == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 #endif
 }
 

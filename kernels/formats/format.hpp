@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "kernels/formats/dense.hpp"
+#include "kernels/formats/mxfp4.hpp"
 #include "kernels/formats/q3_k.hpp"
+#include "kernels/formats/q4_0.hpp"
 #include "kernels/formats/q4_k.hpp"
 #include "kernels/formats/q5_k.hpp"
 #include "kernels/formats/q6_k.hpp"
@@ -16,7 +18,7 @@
 
 namespace rankbench {
 
-using FormatList = std::tuple<Q3K, Q4K, Q5K, Q6K, Q80, Fp8, Bf16, F32>;
+using FormatList = std::tuple<Q3K, Q4K, Q5K, Q6K, Q80, Q40, Mxfp4, Fp8, Bf16, F32>;
 
 /// One of FormatList, chosen at run time.
 class Format {

@@ -5,7 +5,7 @@
 namespace rankbench {
 
 /// weight = d * (6-bit scale of 16 columns - 32) * (3-bit code - 4)
-struct Q3K {
+struct Q3K : QuantisedFormat<256, 3> {
   struct Block {
     uint8_t high_bits[32];
     uint8_t low_bits[64];
@@ -15,9 +15,7 @@ struct Q3K {
   static_assert(sizeof(Block) == 110);
 
   static constexpr const char* kName = "q3_k";
-  static constexpr bool kQuantised = true;
-  static constexpr int kBlockCols = 256;
-  static constexpr int kCodeBits = 3;
+  static constexpr bool kScalesHalves = true;
   static constexpr int kScaleBytes = 14;
 
   RB_HOST_DEVICE static uint32_t code(const Block& block, int col) {
@@ -45,10 +43,10 @@ struct Q3K {
     }
   }
 
-  RB_HOST_DEVICE static float apply_scales(const uint8_t* packed, int unit, HalfSums products, HalfSums inputs) {
+  RB_HOST_DEVICE static UnitScales unit_scales(const uint8_t* packed, int unit) {
     const SixBitPair biased = SixBitPair::load(packed + 2, unit);
-    const HalfSums scales{static_cast<float>(biased.first) - 32, static_cast<float>(biased.second) - 32};
-    return load_half(packed) * centred_halves(scales, 4, products, inputs);
+    const float d = load_half(packed);
+    return {{d * (static_cast<float>(biased.first) - 32), d * (static_cast<float>(biased.second) - 32)}, 0};
   }
 };
 

@@ -4,7 +4,7 @@
 
 namespace rankbench {
 
-struct Q5K : ScaleAndMinFormat<Q5K> {
+struct Q5K : ScaleAndMinFormat<Q5K, 5> {
   struct Block {
     ScalesAndMins head;
     uint8_t high_bits[32];  // bit u of byte i belongs to column 32 u + i
@@ -13,7 +13,6 @@ struct Q5K : ScaleAndMinFormat<Q5K> {
   static_assert(sizeof(Block) == 176);
 
   static constexpr const char* kName = "q5_k";
-  static constexpr int kCodeBits = 5;
 
   RB_HOST_DEVICE static uint32_t code(const Block& block, int col) {
     const uint32_t low = (block.nibbles[col / 64 * 32 + col % 32] >> (col % 64 / 32 * 4)) & 15U;

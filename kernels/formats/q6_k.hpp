@@ -5,7 +5,7 @@
 namespace rankbench {
 
 /// weight = d * signed scale of 16 columns * (6-bit code - 32)
-struct Q6K {
+struct Q6K : QuantisedFormat<256, 6> {
   struct Block {
     uint8_t nibbles[128];   // 64 bytes hold 128 columns: the low nibbles first
     uint8_t high_bits[64];  // 32 bytes hold 128 columns, two bits each
@@ -15,9 +15,7 @@ struct Q6K {
   static_assert(sizeof(Block) == 210);
 
   static constexpr const char* kName = "q6_k";
-  static constexpr bool kQuantised = true;
-  static constexpr int kBlockCols = 256;
-  static constexpr int kCodeBits = 6;
+  static constexpr bool kScalesHalves = true;
   static constexpr int kScaleBytes = 18;
 
   RB_HOST_DEVICE static uint32_t code(const Block& block, int col) {
@@ -27,7 +25,8 @@ struct Q6K {
   }
 
   static double weight(const Block& block, int col) {
-    return double{half_to_float(block.d)} * block.scales[col / 16] * (code(block, col) - 32.0);
+    const int8_t scale = block.scales[col / 16];
+    return double{half_to_float(block.d)} * scale * (code(block, col) - 32.0);
   }
 
   RB_HOST_DEVICE static void set_scales(Block& block, uint64_t bits) { block.d = random_half(bits, -14); }
@@ -37,10 +36,10 @@ struct Q6K {
     for (int group = 0; group < 16; ++group) packed[2 + group] = static_cast<uint8_t>(block.scales[group]);
   }
 
-  RB_HOST_DEVICE static float apply_scales(const uint8_t* packed, int unit, HalfSums products, HalfSums inputs) {
-    const HalfSums scales{static_cast<float>(static_cast<int8_t>(packed[2 + 2 * unit])),
-                          static_cast<float>(static_cast<int8_t>(packed[3 + 2 * unit]))};
-    return load_half(packed) * centred_halves(scales, 32, products, inputs);
+  RB_HOST_DEVICE static UnitScales unit_scales(const uint8_t* packed, int unit) {
+    const auto* scales = reinterpret_cast<const int8_t*>(packed + 2 + 2 * unit);
+    const float d = load_half(packed);
+    return {{d * static_cast<float>(scales[0]), d * static_cast<float>(scales[1])}, 0};
   }
 };
 

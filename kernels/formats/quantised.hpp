@@ -1,22 +1,16 @@
 // What the GGUF block formats share. Each has:
 //   Block          the layout in a GGUF file
-//   code           a weight's unsigned integer
+//   code           a weight's bits
 //   weight         its value, computed plainly
-//   set_scales     finite half-precision scales for a block of random bytes
+//   set_scales     finite scales for a block of random bytes
 //   pack_scales    the block's scales as a stripe holds them (stripes.hpp), in kScaleBytes bytes
-//   apply_scales   one unit's dot product, from the sums over its two halves
+//   unit_scales    from those, the scales of one 32-column unit
 #pragma once
 
 #include "core/random.hpp"
 #include "kernels/formats/small_floats.hpp"
 
 namespace rankbench {
-
-/// Sums over each 16 columns of a 32-column unit.
-struct HalfSums {
-  float first;
-  float second;
-};
 
 /// A positive half in [2^exponent, 2^(exponent + 1)) with a random mantissa.
 RB_HOST_DEVICE uint16_t random_half(uint64_t bits, int exponent) {
@@ -55,11 +49,56 @@ struct SixBitPair {
   }
 };
 
-/// The dot product of a unit whose halves are each scale * (code - zero).
-RB_HOST_DEVICE float centred_halves(HalfSums scales, float zero, HalfSums products, HalfSums inputs) {
-  const float first = fmaf(-zero, inputs.first, products.first);
-  const float second = fmaf(-zero, inputs.second, products.second);
-  return fmaf(scales.second, second, scales.first * first);
-}
+/// A value for each 16 columns of a 32-column unit.
+struct HalfSums {
+  float first;
+  float second;
+};
+
+/// A unit's weights are scale * (level - kZeroLevel) - min.
+struct UnitScales {
+  HalfSums scale;
+  float min;
+};
+
+template <int BlockCols, int CodeBits>
+struct QuantisedFormat {
+  static constexpr bool kQuantised = true;
+  static constexpr int kBlockCols = BlockCols;
+  static constexpr int kCodeBits = CodeBits;
+
+  // What a format may replace. A *level* is the unsigned integer that a code stands for: as a rule, the code itself.
+  static constexpr int kLevelBits = CodeBits;
+  static constexpr int kZeroLevel = 1 << (CodeBits - 1);
+  static constexpr bool kScalesHalves = false;  // whether a unit's halves can differ in scale
+  static constexpr bool kHasMin = false;
+
+  /// From one unit's bit stream of codes to its bit stream of levels.
+  RB_HOST_DEVICE static void levels(const uint32_t* codes, uint32_t* words) {
+    RB_UNROLL
+    for (int word = 0; word < CodeBits; ++word) words[word] = codes[word];
+  }
+};
+
+/// Blocks of 32 with one half-precision scale, `d`.
+template <int CodeBits>
+struct OneScaleFormat : QuantisedFormat<32, CodeBits> {
+  static constexpr int kScaleBytes = 2;
+
+  template <class Block>
+  RB_HOST_DEVICE static void set_scales(Block& block, uint64_t bits) {
+    block.d = random_half(bits, -4 - CodeBits);
+  }
+
+  template <class Block>
+  RB_HOST_DEVICE static void pack_scales(const Block& block, uint8_t* packed) {
+    store_half(block.d, packed);
+  }
+
+  RB_HOST_DEVICE static UnitScales unit_scales(const uint8_t* packed, int /*unit*/) {
+    const float d = load_half(packed);
+    return {{d, d}, 0};
+  }
+};
 
 }  // namespace rankbench

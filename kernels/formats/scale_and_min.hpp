@@ -18,10 +18,10 @@ struct ScalesAndMins {
 };
 
 /// weight = d * scale * code - dmin * min. `Self` gives the block, with a `head`, and its codes.
-template <class Self>
-struct ScaleAndMinFormat {
-  static constexpr bool kQuantised = true;
-  static constexpr int kBlockCols = 256;
+template <class Self, int CodeBits>
+struct ScaleAndMinFormat : QuantisedFormat<256, CodeBits> {
+  static constexpr int kZeroLevel = 0;
+  static constexpr bool kHasMin = true;
   static constexpr int kScaleBytes = 16;
 
   template <class Block>
@@ -34,7 +34,7 @@ struct ScaleAndMinFormat {
   /// dmin is d times the middle code, so that weights have both signs.
   template <class Block>
   RB_HOST_DEVICE static void set_scales(Block& block, uint64_t bits) {
-    block.head.d = random_half(bits, -9 - Self::kCodeBits);
+    block.head.d = random_half(bits, -9 - CodeBits);
     block.head.dmin = random_half(bits >> 16, -10);
   }
 
@@ -45,11 +45,10 @@ struct ScaleAndMinFormat {
     for (int unit = 0; unit < 8; ++unit) block.head.of_unit(unit).store(packed + 4, unit);
   }
 
-  RB_HOST_DEVICE static float apply_scales(const uint8_t* packed, int unit, HalfSums products, HalfSums inputs) {
+  RB_HOST_DEVICE static UnitScales unit_scales(const uint8_t* packed, int unit) {
     const SixBitPair pair = SixBitPair::load(packed + 4, unit);
     const float scale = load_half(packed) * static_cast<float>(pair.first);
-    const float min = load_half(packed + 2) * static_cast<float>(pair.second);
-    return fmaf(scale, products.first + products.second, -min * (inputs.first + inputs.second));
+    return {{scale, scale}, load_half(packed + 2) * static_cast<float>(pair.second)};
   }
 };
 

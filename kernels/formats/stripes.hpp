@@ -1,4 +1,4 @@
-// How a GPU holds a matrix, and the arithmetic of one lane on it. Hosts compile it too, so it is tested without a GPU.
+// How a GPU holds a matrix. Hosts compile it too, so it is tested without a GPU.
 //
 // A *unit* is 32 neighbouring columns, one lane's share of a row. A *stripe* is up to 32 units, one warp's share.
 // The matrix is stored stripe by stripe, so that the rows a warp walks down are contiguous. One row of a stripe is:
@@ -87,7 +87,7 @@ RB_HOST_DEVICE void pack_unit(const typename F::Block* file_row, int cols, const
     const int shift = i * F::kCodeBits % 32;
     planes[word / kPlaneWords<F>].words[word % kPlaneWords<F>] |= code << shift;
     if (shift + F::kCodeBits > 32) {
-      planes[(word + 1) / kPlaneWords<F>].words[(word + 1) % kPlaneWords<F>] |= code >> (32 - shift);
+      planes[(word + 1) / kPlaneWords<F>].words[(word + 1) % kPlaneWords<F>] |= code >> 1 >> (31 - shift);
     }
   }
   RB_UNROLL
@@ -101,70 +101,20 @@ RB_HOST_DEVICE void pack_unit(const typename F::Block* file_row, int cols, const
   }
 }
 
-/// One lane's activations, ready to meet any number of rows.
-///
-/// Integer codes are never converted, which is slow. Masked where it lies in the low 24 bits of a word, a code *is* the
-/// float code * 2^(shift - 149). The activation is scaled once by 2^(100 - shift), so a weight costs one AND and one
-/// FMA, and sums come out 2^49 too small. That needs subnormals, and activations under 2^28.
+/// One unit's codes, as a bit stream of kCodeBits words.
 template <class F>
-struct LaneInputs {
-  static constexpr float kSumScale = F::kQuantised ? 0x1p49F : 1;  // restores a sum of `dot`s
-  static constexpr int kCodesPerWindow = F::kQuantised ? 24 / F::kCodeBits : 1;
-
-  float values[kUnitCols];
-  HalfSums sums;
-
-  /// Call once `values` holds the unit's activations.
-  RB_HOST_DEVICE void prepare() {
-    if constexpr (F::kQuantised) {
-      sums = {0, 0};
-      RB_UNROLL
-      for (int i = 0; i < kUnitCols; ++i) {
-        (i < kUnitCols / 2 ? sums.first : sums.second) += values[i];
-        values[i] *= 0x1p100F / static_cast<float>(1 << (i % kCodesPerWindow * F::kCodeBits));
-      }
-      sums = {sums.first / kSumScale, sums.second / kSumScale};
-    }
-  }
-
-  [[nodiscard]] RB_HOST_DEVICE float dot(const uint8_t* stripe_row, int stripe_units, int unit) const {
-    uint32_t words[F::kCodeBits];
+RB_HOST_DEVICE void load_unit(const uint8_t* stripe_row, int stripe_units, int unit, uint32_t* words) {
+  RB_UNROLL
+  for (int plane = 0; plane < F::kCodeBits / kPlaneWords<F>; ++plane) {
+    const PlaneWords<F> loaded = reinterpret_cast<const PlaneWords<F>*>(stripe_row)[plane * stripe_units + unit];
     RB_UNROLL
-    for (int plane = 0; plane < F::kCodeBits / kPlaneWords<F>; ++plane) {
-      const PlaneWords<F> loaded = reinterpret_cast<const PlaneWords<F>*>(stripe_row)[plane * stripe_units + unit];
-      RB_UNROLL
-      for (int word = 0; word < kPlaneWords<F>; ++word) words[plane * kPlaneWords<F> + word] = loaded.words[word];
-    }
-    HalfSums products{0, 0};
-    RB_UNROLL
-    for (int i = 0; i < kUnitCols / 2; ++i) {
-      products.first = fmaf(factor(words, i), values[i], products.first);
-      products.second = fmaf(factor(words, i + kUnitCols / 2), values[i + kUnitCols / 2], products.second);
-    }
-    if constexpr (F::kQuantised) {
-      const uint8_t* scales = stripe_row + scales_offset<F>(stripe_units, unit);
-      return F::apply_scales(scales, unit % kUnitsPerBlock<F>, products, sums);
-    } else {
-      return products.first + products.second;
-    }
+    for (int word = 0; word < kPlaneWords<F>; ++word) words[plane * kPlaneWords<F> + word] = loaded.words[word];
   }
+}
 
- private:
-  RB_HOST_DEVICE static float factor(const uint32_t* words, int i) {
-    if constexpr (F::kQuantised) {
-      const int window_bit = i / kCodesPerWindow * kCodesPerWindow * F::kCodeBits;
-      const int word = window_bit / 32;
-      const uint32_t next = word + 1 < F::kCodeBits ? words[word + 1] : 0;
-#ifdef __CUDA_ARCH__
-      const uint32_t window = __funnelshift_r(words[word], next, window_bit % 32);
-#else
-      const auto window = static_cast<uint32_t>(((uint64_t{next} << 32) | words[word]) >> (window_bit % 32));
-#endif
-      return bits_as<float>(window & (((1U << F::kCodeBits) - 1) << (i % kCodesPerWindow * F::kCodeBits)));
-    } else {
-      return F::lane_weight(words, i);
-    }
-  }
-};
+template <class F>
+RB_HOST_DEVICE UnitScales load_unit_scales(const uint8_t* stripe_row, int stripe_units, int unit) {
+  return F::unit_scales(stripe_row + scales_offset<F>(stripe_units, unit), unit % kUnitsPerBlock<F>);
+}
 
 }  // namespace rankbench

@@ -11,27 +11,34 @@ Dot dot(std::span<const double> weights, std::span<const double> inputs) {
   for (size_t i = 0; i < weights.size(); ++i) {
     sum.value += weights[i] * inputs[i];
     sum.magnitude += std::abs(weights[i] * inputs[i]);
+    sum.squares += weights[i] * inputs[i] * weights[i] * inputs[i];
   }
   return sum;
 }
 
 std::vector<double> decode_row(Format format, const void* blocks, int cols) {
   return format.visit([&]<class F>(F) {
-    const auto* row = static_cast<const typename F::Block*>(blocks);
+    std::vector<typename F::Block> row(cols / F::kBlockCols);
+    std::memcpy(row.data(), blocks, row.size() * sizeof row[0]);
     std::vector<double> weights(cols);
     for (int col = 0; col < cols; ++col) weights[col] = F::weight(row[col / F::kBlockCols], col % F::kBlockCols);
     return weights;
   });
 }
 
-std::vector<double> synthetic_row(Format format, const Synthetic& source, int64_t row, int cols, bool scaled) {
-  return format.visit([&]<class F>(F) {
-    std::vector<typename F::Block> blocks(cols / F::kBlockCols);
-    const double scale = synthesize_row<F>(source, row, cols, scaled, blocks.data());
-    std::vector<double> weights = decode_row(format, blocks.data(), cols);
-    for (double& weight : weights) weight *= scale;
-    return weights;
+FileRow::FileRow(Format row_format, const Synthetic& source, int64_t row, int row_cols, bool scaled)
+    : format(row_format), cols(row_cols), blocks(format.row_bytes(cols)) {
+  format.visit([&]<class F>(F) {
+    std::vector<typename F::Block> made(cols / F::kBlockCols);
+    scale = synthesize_row<F>(source, row, cols, scaled, made.data());
+    std::memcpy(blocks.data(), made.data(), made.size() * sizeof made[0]);
   });
+}
+
+std::vector<double> FileRow::values() const {
+  std::vector<double> weights = decode_row(format, blocks.data(), cols);
+  for (double& weight : weights) weight *= scale;
+  return weights;
 }
 
 std::vector<double> rms_norm(std::span<const double> values, std::span<const double> gain, double epsilon) {

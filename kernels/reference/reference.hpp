@@ -14,9 +14,14 @@ constexpr double kDotBound = 1e-5;
 /// Rounding to BF16 moves a value by at most this share of it.
 constexpr double kBf16Rounding = 0x1p-8;
 
+/// Tensor cores round both factors to 16 bits. Those errors add at random, so their bound is relative to the root of
+/// the sum of (w x)^2: about eight deviations for FP16, which holds GGUF formats and FP8, and six for BF16.
+inline double tensor_core_bound(Format format) { return format == kBf16 || format == kF32 ? 0x1p-6 : 0x1p-8; }
+
 struct Dot {
   double value = 0;
   double magnitude = 0;  // the sum of |w x|, which rounding errors grow with
+  double squares = 0;    // the sum of (w x)^2
 };
 
 Dot dot(std::span<const double> weights, std::span<const double> inputs);
@@ -24,12 +29,25 @@ Dot dot(std::span<const double> weights, std::span<const double> inputs);
 /// The values of one row in file layout.
 std::vector<double> decode_row(Format format, const void* blocks, int cols);
 
-/// One row of a synthetic window as Synthesize makes it, with or without a row scale.
-std::vector<double> synthetic_row(Format format, const Synthetic& source, int64_t row, int cols, bool scaled);
+/// A row in file layout.
+struct FileRow {
+  Format format;
+  int cols;
+  std::vector<uint8_t> blocks;
+  float scale = 1;
 
-/// The same as a Matrix holds it.
+  /// Of a synthetic window, as Synthesize makes it with or without a row scale.
+  FileRow(Format row_format, const Synthetic& source, int64_t row, int row_cols, bool scaled);
+
+  /// The same as a Matrix holds it.
+  FileRow(Format row_format, const Synthetic& source, int64_t row, int row_cols)
+      : FileRow(row_format, source, row, row_cols, row_format.has_row_scales()) {}
+
+  [[nodiscard]] std::vector<double> values() const;
+};
+
 inline std::vector<double> matrix_row(Format format, const Synthetic& source, int64_t row, int cols) {
-  return synthetic_row(format, source, row, cols, format.has_row_scales());
+  return FileRow(format, source, row, cols).values();
 }
 
 std::vector<double> rms_norm(std::span<const double> values, std::span<const double> gain, double epsilon);

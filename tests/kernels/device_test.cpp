@@ -98,8 +98,8 @@ TEST_P(GemmTest, MatchesFp64WithBothScales) {
 
       std::vector<double> expected;
       for (int index = 0; index < m * n; ++index) {
-        const double sum = reference::dot(reference::synthetic_row(format, input_source, index / n, k, false),
-                                          reference::synthetic_row(format, weight_source, index % n, k, false))
+        const double sum = reference::dot(reference::FileRow(format, input_source, index / n, k, false).values(),
+                                          reference::FileRow(format, weight_source, index % n, k, false).values())
                                .value;
         expected.push_back(format == kFp8 ? sum * 0.3 * 0.07 : sum);
       }

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "kernels/matrix.hpp"
-#include "kernels/reference/reference.hpp"
+#include "kernels/reference/replica.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/fixtures.hpp"
 
@@ -12,22 +12,38 @@ constexpr float kEpsilon = 1e-5F;
 
 class MatvecTest : public DeviceTest {
  protected:
-  Check check_shape(Format format, int64_t rows, int cols) {
+  /// Against fp64; on a GPU in each of `geometries`, and one token also against the replica.
+  Check check_shape(Format format, int64_t rows, int cols, int tokens = 1, int geometries = 1) {
+    const bool on_gpu = device().info().is_gpu();
+    const bool on_tensor_cores = on_gpu && tokens > 1;
     const Synthetic source{static_cast<uint64_t>(rows + cols), cols};
     const Matrix matrix(device(), format, rows, cols, source);
-    const Array<float> input = random_floats(1, cols);
-    const Array<float> output(device(), rows + 1);
-    device().run(Matvec{{matrix.view()}, {.values = input.data()}, {.values = output.data()}});
-
-    const std::vector<float> actual = output.download();
-    const std::vector<double> inputs = widen(input.download());
-    Comparison comparison("fp64", reference::kDotBound);
-    for (int64_t row = 0; row < rows; ++row) {
-      const reference::Dot expected = reference::dot(reference::matrix_row(format, source, row, cols), inputs);
-      comparison.add(fmt::format("{} {}x{}, row", format.name(), rows, cols), row, actual[row], expected.value,
-                     expected.magnitude);
+    const Array<float> input = random_floats(1, tokens * cols);
+    std::vector<std::vector<float>> results;
+    for (int geometry = 0; geometry < (on_gpu ? geometries : 1); ++geometry) {
+      const Array<float> output(device(), tokens * rows + 1);
+      device().run(Matvec{{matrix.view()}, {.values = input.data()}, {.values = output.data()}, tokens, geometry});
+      results.push_back(output.download());
     }
-    comparison.require(std::isnan(actual.back()), "it wrote past the last row");
+
+    const std::string what = fmt::format("{} {}x{} with {} tokens, row", format.name(), rows, cols, tokens);
+    const std::vector<double> inputs = widen(input.download());
+    const reference::Replica replica(format, input.download(0, cols));
+    Comparison comparison("fp64", on_tensor_cores ? reference::tensor_core_bound(format) : reference::kDotBound);
+    for (int64_t row = 0; row < rows; ++row) {
+      const reference::FileRow weights(format, source, row, cols);
+      if (on_gpu && tokens == 1) comparison.require_bits(what, row, results[0][row], replica.row(weights));
+      for (int64_t token = 0; token < tokens; ++token) {
+        const int64_t index = token * rows + row;
+        const reference::Dot expected = reference::dot(weights.values(), std::span(inputs).subspan(token * cols, cols));
+        comparison.add(what, row, results[0][index], expected.value,
+                       on_tensor_cores ? std::sqrt(expected.squares) : expected.magnitude);
+        for (const std::vector<float>& other : results)
+          comparison.require_bits(what, row, other[index], results[0][index]);
+      }
+    }
+    for (const std::vector<float>& result : results)
+      comparison.require(std::isnan(result.back()), "it wrote past the last row");
     return comparison.result();
   }
 };
@@ -61,7 +77,24 @@ TEST_P(MatvecTest, MatchesFp64OnExtremeShapes) {
     EXPECT_TRUE(passes(check_shape(format, 3, 41216)));  // more stripes than a block has warps
   }
   EXPECT_TRUE(passes(check_shape(kBf16, 300'001, 8)));  // several waves of blocks
-  EXPECT_TRUE(passes(check_shape(kFp8, 1500, 5000)));   // the ring wraps round
+}
+
+TEST_P(MatvecTest, GivesTheSameBitsInEveryGeometry) {
+  const int scale = device().info().is_gpu() ? 50 : 1;  // enough rows for every ring to wrap round
+  for (const char* name : {"q4_k", "q6_k", "bf16", "f32"}) {
+    EXPECT_TRUE(passes(check_shape(Format::named(name), 100 * scale + 1, 4352, 1, kGeometries)));
+    EXPECT_TRUE(passes(check_shape(Format::named(name), 7, 17408, 1, kGeometries)));
+  }
+  EXPECT_TRUE(passes(check_shape(kFp8, 400 * scale + 1, 2100, 2, kGeometries)));
+}
+
+TEST_P(MatvecTest, SeveralTokensMatchFp64) {
+  for (const Format format : Format::all()) {
+    for (const int tokens : {2, 7, 8, 9, 16}) {
+      const int blocks = 1 + static_cast<int>(random_bits(tokens, 0) % (5000 / format.block_cols()));
+      EXPECT_TRUE(passes(check_shape(format, 1 + random_bits(tokens, 1) % 70, blocks * format.block_cols(), tokens)));
+    }
+  }
 }
 
 TEST_P(MatvecTest, NormsItsInputAndAddsBiasAndResidual) {

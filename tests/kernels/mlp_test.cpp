@@ -1,5 +1,5 @@
 #include "kernels/matrix.hpp"
-#include "kernels/reference/reference.hpp"
+#include "kernels/reference/replica.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace rankbench {
@@ -14,6 +14,45 @@ struct MlpCase {
   int width;
   Activation activation = Activation::kSwiGlu;
 };
+
+struct MlpValues {
+  Synthetic gate_up;
+  Synthetic down;
+  std::vector<double> gate_up_bias;
+  std::vector<double> down_bias;
+  std::vector<float> input;
+  std::vector<int32_t> ids;
+  std::vector<float> shares;
+  std::vector<float> activations;
+  std::vector<float> output;
+};
+
+Check against_replica(const MlpCase& item, const MlpValues& values) {
+  Comparison comparison("bit-exact", 0);
+  const reference::Replica first_stage(item.gate_up, values.input);
+  std::vector<float> output(item.hidden);
+  for (size_t slot = 0; slot < values.ids.size(); ++slot) {
+    const std::span<const float> activations = std::span(values.activations).subspan(slot * item.width, item.width);
+    const auto product = [&](int64_t row) {
+      row += 2L * values.ids[slot] * item.width;
+      return first_stage.row({item.gate_up, values.gate_up, row, item.hidden}, 1,
+                             static_cast<float>(values.gate_up_bias[row]));
+    };
+    for (int64_t i = 0; i < item.width; ++i) {
+      comparison.require_bits("activation", i, activations[i],
+                              activate(item.activation, product(2 * i), product(2 * i + 1)),
+                              reference::kActivationUlps);
+    }
+    const reference::Replica second_stage(item.down, activations);
+    for (int i = 0; i < item.hidden; ++i) {
+      const int64_t row = int64_t{values.ids[slot]} * item.hidden + i;
+      output[i] += second_stage.row({item.down, values.down, row, item.width}, values.shares[slot],
+                                    static_cast<float>(values.down_bias[row]));
+    }
+  }
+  for (int i = 0; i < item.hidden; ++i) comparison.require_bits("row", i, values.output[i], output[i]);
+  return comparison.result();
+}
 
 class MlpTest : public DeviceTest {
  protected:
@@ -38,15 +77,32 @@ class MlpTest : public DeviceTest {
 
     // The ids must be read when the launch runs, not when it is prepared.
     ids.fill_bytes(0);
-    const Launch launch = device().prepare(GatedMlp{{gate_up.view(), gate_up_bias.data()},
-                                                    {down.view(), down_bias.data()},
-                                                    item.activation,
-                                                    routing,
-                                                    {.values = input.data()},
-                                                    activations.data(),
-                                                    {.values = output.data()}});
+    GatedMlp mlp{{gate_up.view(), gate_up_bias.data()},
+                 {down.view(), down_bias.data()},
+                 item.activation,
+                 routing,
+                 {.values = input.data()},
+                 activations.data(),
+                 {.values = output.data()}};
+    const Launch launch = device().prepare(mlp);
     ids.upload(routed);
     launch();
+    const std::vector<float> actual = output.download();
+    if (device().info().is_gpu()) {
+      EXPECT_TRUE(passes(against_replica(
+          item, {gate_up_source, down_source, widen(gate_up_bias.download()), widen(down_bias.download()),
+                 input.download(), routed, shares.download(), activations.download(), actual})));
+      // Run apart, and in any geometry, the stages give the same bits.
+      for (mlp.gate_up_geometry = 1; mlp.gate_up_geometry < kGeometries; mlp.down_geometry = ++mlp.gate_up_geometry) {
+        activations.fill_bytes(0xFF);
+        output.fill_bytes(0xFF);
+        for (const MlpStages stage : {MlpStages::kGateUp, MlpStages::kDown}) {
+          mlp.stages = stage;
+          device().run(mlp);
+        }
+        EXPECT_EQ(output.download(), actual) << "geometry " << mlp.gate_up_geometry;
+      }
+    }
 
     const std::vector<double> inputs = widen(input.download());
     const std::vector<double> first_bias = widen(gate_up_bias.download());
@@ -69,7 +125,7 @@ class MlpTest : public DeviceTest {
                      second_bias[row]);
       }
     }
-    return relative_distance(widen(output.download()), expected);
+    return relative_distance(widen(actual), expected);
   }
 
   std::pair<std::vector<int32_t>, std::vector<float>> route(const std::vector<float>& values, int top_k) {

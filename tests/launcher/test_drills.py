@@ -7,7 +7,7 @@ COLLECTIVES = ["run", "--suite", "collective"]
 
 class Drills(LaunchTest):
     def test_a_corrupt_result_fails_the_run_and_is_never_timed(self):
-        process, run = self.measure("run", "--filter", "q[345]_k/2048x2048", "--inject", "corrupt@1", exit_code=1)
+        process, run = self.measure("run", "--filter", "q[345]_k/2048x2048$", "--inject", "corrupt@1", exit_code=1)
         self.assertEqual([record["status"] for record in run["results"]], ["ok", "ok", "ok", "wrong", "ok", "ok"])
         wrong = run["results"][3]
         self.assertEqual((wrong["case"], wrong["ranks"]), ("matvec/q4_k/2048x2048", [1]))
@@ -20,7 +20,10 @@ class Drills(LaunchTest):
             "bandwidth/read",
             "copy",
             "triad",
-            "moe/fp8",
+            "fp8-fp8/16.*576$",
+            "fp8-fp8.*gate-up",
+            "fp8-fp8.*down",
+            "q4_k.*t8",
             "router/64",
             "gemm/fp8/1x",
             "f32/8192$",

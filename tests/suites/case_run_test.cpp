@@ -100,8 +100,8 @@ TEST(Rotation, ReadsThreeCachesBeforeAnyDataComesRound) {
   for (const char* kind : {"cuda", "cpu"}) {
     const DeviceInfo device{.kind = kind, .cache_bytes = 50 * kMiB};
     for (int64_t bytes = 10'000; bytes < 20 * kGiB; bytes = bytes * 3 / 2) {
-      const auto [turns, launches] = plan_rotation(device, bytes);
-      EXPECT_GE(turns * bytes, 3 * device.cache_bytes);
+      const auto [turns, launches, evicts] = plan_rotation(device, bytes);
+      EXPECT_TRUE(evicts ? launches == turns : turns * bytes >= 3 * device.cache_bytes) << bytes;
       // Otherwise a sample's end would meet the next one's start too soon.
       EXPECT_EQ(std::max(turns, launches) % std::min(turns, launches), 0);
     }

@@ -1,0 +1,91 @@
+#include "results/comparison.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace rankbench {
+namespace {
+
+constexpr double kSignificance = 0.05;
+constexpr size_t kFewestSamples = 4;  // with fewer on each side, no difference at all is significant
+
+std::vector<double> pooled_samples(const CaseRecords& records) {
+  std::vector<double> samples;
+  for (const Record* record : records) samples.insert(samples.end(), record->samples.begin(), record->samples.end());
+  return samples;
+}
+
+bool any_is(const CaseRecords& records, Status status) {
+  return std::any_of(records.begin(), records.end(), [&](const Record* record) { return record->status == status; });
+}
+
+CaseComparison compare_case(const CaseRecords& base, const CaseRecords& next, double threshold) {
+  if (any_is(next, Status::kWrong) && !any_is(base, Status::kWrong)) return {base, next, Change::kNowWrong};
+  const std::optional<double> before = median_seconds(base);
+  const std::optional<double> after = median_seconds(next);
+  if (!before || !after) return {base, next, Change::kUntimed};
+
+  const std::vector<double> first = pooled_samples(base);
+  const std::vector<double> second = pooled_samples(next);
+  const bool may_be_noise =
+      std::min(first.size(), second.size()) >= kFewestSamples && mann_whitney_p(first, second) >= kSignificance;
+  Change change = *after > *before ? Change::kSlower : Change::kFaster;
+  if (std::abs(*after / *before - 1) <= threshold || may_be_noise) change = Change::kNone;
+  return {base, next, change, *before / *after};
+}
+
+using CasesByName = std::map<std::string, std::vector<const CaseRecords*>>;
+
+CasesByName by_name(const std::vector<CaseRecords>& cases) {
+  CasesByName named;
+  for (const CaseRecords& records : cases) named[records.front()->name].push_back(&records);
+  return named;
+}
+
+const CaseRecords* partner_of(const CaseRecords& base, const std::vector<const CaseRecords*>& own_side,
+                              const std::vector<const CaseRecords*>& other_side) {
+  for (const CaseRecords* other : other_side) {
+    if (other->front()->provider == base.front()->provider) return other;
+  }
+  for (const CaseRecords* own : own_side) {
+    for (const CaseRecords* other : other_side) {
+      if (own->front()->provider == other->front()->provider) return nullptr;
+    }
+  }
+  // Of several providers, the first is the run's own kernel.
+  return &base == own_side.front() && !other_side.empty() ? other_side.front() : nullptr;
+}
+
+}  // namespace
+
+bool RunComparison::has_regression() const {
+  return std::any_of(cases.begin(), cases.end(), [](const CaseComparison& item) {
+    return item.change == Change::kSlower || item.change == Change::kNowWrong;
+  });
+}
+
+RunComparison compare_runs(const Run& base, const Run& next, double threshold) {
+  const std::vector<CaseRecords> base_cases = group_by_case(base.results);
+  const std::vector<CaseRecords> next_cases = group_by_case(next.results);
+  CasesByName base_named = by_name(base_cases);
+  CasesByName next_named = by_name(next_cases);
+  RunComparison comparison;
+  std::set<const CaseRecords*> joined;
+  std::vector<double> logarithms;
+  for (const CaseRecords& records : base_cases) {
+    const std::string& name = records.front()->name;
+    const CaseRecords* partner = partner_of(records, base_named[name], next_named[name]);
+    joined.insert(partner);
+    comparison.cases.push_back(partner != nullptr ? compare_case(records, *partner, threshold)
+                                                  : CaseComparison{records, {}, Change::kOnlyInBase});
+    if (const auto speedup = comparison.cases.back().speedup) logarithms.push_back(std::log(*speedup));
+  }
+  for (const CaseRecords& records : next_cases) {
+    if (!joined.contains(&records)) comparison.cases.push_back({{}, records, Change::kOnlyInNew});
+  }
+  if (!logarithms.empty()) comparison.geometric_mean = std::exp(summarize(logarithms).mean);
+  return comparison;
+}
+
+}  // namespace rankbench

@@ -1,0 +1,77 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <set>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "results/comparison.hpp"
+#include "results/text_table.hpp"
+
+namespace rankbench {
+namespace {
+
+/// Each fact about a run's devices and libraries, with the distinct values that its ranks have.
+std::map<std::string, std::set<std::string>> facts_of(const Run& run) {
+  std::map<std::string, std::set<std::string>> facts{{"ranks", {std::to_string(run.info.world_size)}}};
+  if (!run.info.drill.empty()) facts["drill"].insert(run.info.drill);
+  for (const RankInfo& rank : run.ranks) {
+    facts["device"].insert(rank.device.name);
+    facts["processors"].insert(std::to_string(rank.device.processors));
+    for (const Labels& labels : {rank.device.details, rank.libraries}) {
+      for (const auto& [key, value] : labels) facts[key].insert(value);
+    }
+  }
+  return facts;
+}
+
+std::string render_differences(const Run& base, const Run& next) {
+  auto before = facts_of(base);
+  auto after = facts_of(next);
+  for (const auto& [key, values] : after) before.try_emplace(key);
+  const auto listed = [](const std::set<std::string>& values) {
+    return values.empty() ? "-" : fmt::format("{:.60}", join({values.begin(), values.end()}, ", "));
+  };
+  std::vector<TableRow> rows{{"differs", "base", "new"}};
+  for (const auto& [key, values] : before) {
+    if (values != after[key]) rows.push_back({key, listed(values), listed(after[key])});
+  }
+  return rows.size() > 1 ? render_table("lll", rows) + "\n" : "";
+}
+
+TableRow side_cells(const CaseRecords& records) {
+  if (records.empty()) return {"-", "-", "-"};
+  const Record& first = *records.front();
+  const std::string source =
+      first.basis == Basis::kMeasured ? first.provider : fmt::format("{}, {}", first.provider, name_of(first.basis));
+  const std::optional<double> seconds = median_seconds(records);
+  if (!seconds) return {source, name_of(first.status), "-"};
+  return {source, format_seconds(*seconds), format_rate(records, *seconds)};
+}
+
+}  // namespace
+
+std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison) {
+  constexpr std::array kWords{"", "faster", "SLOWER", "NOW WRONG", "not timed", "only in base", "only in new"};
+  std::vector<TableRow> rows{{"case", "base", "time", "rate", "new", "time", "rate", "change", "speedup", ""}};
+  size_t timed = 0;
+  for (const CaseComparison& item : comparison.cases) {
+    TableRow& row = rows.emplace_back(TableRow{(item.base.empty() ? item.next : item.base).front()->name});
+    for (const TableRow& cells : {side_cells(item.base), side_cells(item.next)})
+      row.insert(row.end(), cells.begin(), cells.end());
+    row.push_back(item.speedup ? fmt::format("{:+.1f}%", 100 / *item.speedup - 100) : "-");
+    row.push_back(item.speedup ? fmt::format("{:.2f}x", *item.speedup) : "-");
+    row.emplace_back(kWords.at(static_cast<size_t>(item.change)));
+    timed += item.speedup ? 1 : 0;
+  }
+  std::string text = render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n";
+  if (comparison.geometric_mean) {
+    text +=
+        fmt::format("Geometric mean speedup over {}: {:.2f}x\n", counted(timed, "case"), *comparison.geometric_mean);
+  } else {
+    text += "No case was timed in both runs.\n";
+  }
+  return text + (comparison.has_regression() ? "FAIL: the new run has a regression\n" : "No regression\n");
+}
+
+}  // namespace rankbench

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "suites/suite.hpp"
+
+namespace rankbench {
+
+/// Up to here a GEMM's time goes to reading its weights.
+constexpr int kMostMemoryBoundTokens = 16;
+
+/// M tokens times N x K weights, both in `format` (FP8 or BF16), through the device's BLAS.
+std::unique_ptr<Workload> gemm_workload(Format format, int m, int n, int k, const Bench& bench);
+
+}  // namespace rankbench

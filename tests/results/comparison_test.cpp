@@ -1,0 +1,58 @@
+#include "results/comparison.hpp"
+
+#include "tests/support/text.hpp"
+
+namespace rankbench {
+namespace {
+
+/// Eight samples, `spread` apart, around `seconds`.
+Record timed(const std::string& name, double seconds, const std::string& provider = "native", double spread = 1e-3) {
+  Record record{name, "matvec", provider, {0}};
+  for (int i = 0; i < 8; ++i) record.samples.push_back(seconds + (i - 3.5) * spread);
+  record.seconds = summarize(record.samples);
+  return record;
+}
+
+std::vector<Change> changes(const std::vector<Record>& base, const std::vector<Record>& next) {
+  std::vector<Change> found;
+  const Run before{.results = base};
+  const Run after{.results = next};
+  for (const CaseComparison& item : compare_runs(before, after, 0.05).cases) found.push_back(item.change);
+  return found;
+}
+
+TEST(MannWhitney, MatchesSciPy) {
+  EXPECT_NEAR(mann_whitney_p({19, 22, 16, 29, 24}, {20, 11, 17, 12}), 0.11134688653314041, 1e-12);
+  EXPECT_NEAR(mann_whitney_p({1, 2, 2, 3, 5}, {2, 3, 5, 5, 7, 8}), 0.09337724360511554, 1e-12);
+  EXPECT_EQ(mann_whitney_p({1, 1}, {1, 1}), 1);
+}
+
+TEST(Compare, ARegressionNeedsBothSizeAndSignificance) {
+  EXPECT_EQ(changes({timed("a", 1), timed("b", 1), timed("c", 1, "native", 0.2), timed("d", 1)},
+                    {timed("a", 1.1), timed("b", 1.04), timed("c", 1.1, "native", 0.2), timed("d", 0.5)}),
+            (std::vector{Change::kSlower, Change::kNone, Change::kNone, Change::kFaster}));
+}
+
+TEST(Compare, DropsNoCaseAndFailsOneThatBecameWrong) {
+  const Record wrong{.name = "b", .provider = "native", .ranks = {0}, .status = Status::kWrong};
+  EXPECT_EQ(changes({timed("a", 1), timed("b", 1)}, {wrong, timed("c", 1)}),
+            (std::vector{Change::kOnlyInBase, Change::kNowWrong, Change::kOnlyInNew}));
+}
+
+TEST(Compare, JoinsAcrossProvidersOnlyWhereNoneIsShared) {
+  const std::vector<Record> both{timed("a", 1), timed("a", 2, "cublaslt")};
+  EXPECT_EQ(changes({timed("a", 1.5, "ggml")}, both), (std::vector{Change::kFaster, Change::kOnlyInNew}));
+  EXPECT_EQ(changes(both, {timed("a", 2, "cublaslt")}), (std::vector{Change::kOnlyInBase, Change::kNone}));
+}
+
+TEST(Compare, ShowsTheGeometricMeanAndWhatDiffers) {
+  const rankbench::Run base{{}, {{.device = {"cuda", "H100"}}}, {timed("a", 2), timed("b", 8)}};
+  const rankbench::Run next{{}, {{.device = {"cuda", "H200"}}}, {timed("a", 1), timed("b", 1)}};
+  const std::string text = render_comparison(base, next, compare_runs(base, next, 0.05));
+  EXPECT_TRUE(mentions(text, "over 2 cases: 4.00x"));
+  EXPECT_TRUE(mentions(text, "device   H100  H200"));
+  EXPECT_FALSE(compare_runs(base, base, 0).has_regression());
+}
+
+}  // namespace
+}  // namespace rankbench
