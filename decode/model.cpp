@@ -1,6 +1,6 @@
 #include "decode/model.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"

@@ -1,6 +1,7 @@
 #include "decode/shard.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

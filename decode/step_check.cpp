@@ -1,6 +1,6 @@
 #include "decode/step_check.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

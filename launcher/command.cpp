@@ -1,16 +1,29 @@
 #include "launcher/command.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <system_error>
 
 #include "core/text.hpp"
 
 namespace rankbench {
+namespace {
+
+std::FILE* results = stdout;
+
+}  // namespace
+
+void reserve_standard_output() {
+  std::FILE* copy = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), "w");
+  if (copy != nullptr && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0) results = copy;
+}
 
 void tell(const std::string& message) { std::fputs(("rankbench: " + printable(message) + "\n").c_str(), stderr); }
 
 void print_result(const std::string& text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+  if (std::fwrite(text.data(), 1, text.size(), results) != text.size() || std::fflush(results) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
   }
 }

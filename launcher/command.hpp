@@ -35,6 +35,10 @@ Command devices_command();
 /// One line on standard error.
 void tell(const std::string& message);
 
+/// From here on only `print_result` reaches standard output. What libraries print there, as NCCL does its log, goes to
+/// standard error.
+void reserve_standard_output();
+
 /// Writes to standard output, and throws if that fails, as on a full disk.
 void print_result(const std::string& text);
 

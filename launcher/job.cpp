@@ -1,6 +1,6 @@
 #include "launcher/job.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "collectives/communicator.hpp"
 #include "core/errors.hpp"

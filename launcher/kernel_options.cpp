@@ -1,6 +1,6 @@
 #include "launcher/kernel_options.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"

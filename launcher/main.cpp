@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -58,6 +58,7 @@ int dispatch(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   using namespace rankbench;
+  reserve_standard_output();
   try {
     return dispatch({argv + 1, argv + argc});
   } catch (const UsageError& error) {

@@ -1,6 +1,6 @@
 #include "results/decode_answer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -76,7 +76,10 @@ RunFolder::RunFolder(fs::path path, const Run& start) : path_(std::move(path)) {
 }
 
 RunFolder RunFolder::with_dated_name(const Run& start) {
-  const std::string stem = fmt::format("rankbench-{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  const std::string stem = fmt::format("rankbench-{:%Y%m%d-%H%M%S}", local);
   std::string name = stem;
   std::error_code error;
   // Creating the folder claims the name, also against a job that starts in the same second.

@@ -1,5 +1,5 @@
 // The matched-shape table: what each format costs against q4_k on the same matrix.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

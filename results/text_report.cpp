@@ -1,6 +1,6 @@
 #include "results/text_report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
@@ -30,16 +30,18 @@ std::string locate(const std::vector<int>& ranks, const Hosts& hosts) {
 
 std::string render_heading(const Run& run) {
   std::set<std::string> hosts;
-  std::map<std::string, size_t> ranks_by_model;
+  std::set<std::string> gpus;
+  std::map<std::string, size_t> devices_by_model;
   for (const RankInfo& rank : run.ranks) {
     hosts.insert(rank.host);
-    ++ranks_by_model[rank.device.is_gpu() ? rank.device.name : fmt::format("CPU ({})", rank.device.name)];
+    if (!rank.device.uuid.empty() && !gpus.insert(rank.device.uuid).second) continue;
+    ++devices_by_model[rank.device.is_gpu() ? rank.device.name : fmt::format("CPU rank ({})", rank.device.name)];
   }
   std::vector<std::string> models;
-  for (const auto& [model, count] : ranks_by_model) {
+  for (const auto& [model, count] : devices_by_model) {
     if (models.size() < kMostDeviceModels) models.push_back(fmt::format("{} x {}", count, model));
   }
-  if (ranks_by_model.size() > models.size()) models.emplace_back("others");
+  if (devices_by_model.size() > models.size()) models.emplace_back("others");
   std::string text = render_paragraph(
       fmt::format("rankbench {} ({}), {}: {} on {}, {}", run.info.version, run.info.commit, run.info.started,
                   counted(run.info.world_size, "rank"), counted(hosts.size(), "host"), join(models, ", ")));

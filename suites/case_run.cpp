@@ -1,6 +1,6 @@
 #include "suites/case_run.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>
@@ -77,17 +77,18 @@ void CaseRun::share_failure() {
   }
 }
 
+void CaseRun::fail_unless_passed(const Check& result, const std::string& when) {
+  if (result.passed()) return;
+  const std::string size = fmt::format(": relative error {:.2g}, bound {:.2g}", result.relative_error, result.bound);
+  fail(Status::kWrong, when + result.worst + (std::isfinite(result.relative_error) ? size : ""));
+}
+
 void CaseRun::check() {
   if (is_struck_by(Drill::Kind::kCrash)) std::raise(SIGKILL);
   while (is_struck_by(Drill::Kind::kHang)) std::this_thread::sleep_for(std::chrono::hours(1));
 
   Check result = workload_->check(is_struck_by(Drill::Kind::kCorrupt));
-  if (!result.passed()) {
-    const bool has_size = std::isfinite(result.relative_error);
-    fail(Status::kWrong, has_size ? fmt::format("{}: relative error {:.2g}, bound {:.2g}", result.worst,
-                                                result.relative_error, result.bound)
-                                  : result.worst);
-  }
+  fail_unless_passed(result, "");
   result.relative_error = team_.group().max(result.relative_error);
   record_.check = result;
   if (result.passed()) workload_->describe(record_);
@@ -129,6 +130,10 @@ void CaseRun::measure(double ceiling) {
   phase("timing", [&] {
     record_.samples = workload_->sample(stopwatch_, workload_->sample_count(bench_.options.trials));
     if (const auto hertz = bench_.device.clock_hz()) record_.metrics["sm_clock_hz"] = *hertz;
+    if (const std::optional<Check> result = workload_->recheck()) {
+      fail_unless_passed(*result, "right at first, but after timing ");
+      record_.check = result;
+    }
   });
   phase("concluding", [&] {
     record_.samples = team_.group().max_each(record_.samples);
@@ -138,7 +143,7 @@ void CaseRun::measure(double ceiling) {
 }
 
 void CaseRun::summarize_samples(double ceiling) {
-  if (!is_working() || record_.samples.empty()) return;
+  if (record_.samples.empty()) return;
   record_.launches_per_sample = work_.launches_per_sample;
   record_.seconds = summarize(record_.samples);
   const double seconds = record_.seconds->median;

@@ -21,6 +21,7 @@ class CaseRun {
   [[nodiscard]] bool is_working() const { return record_.status == Status::kOk; }
   [[nodiscard]] bool is_struck_by(Drill::Kind kind) const;
   void fail(Status status, const std::string& reason);
+  void fail_unless_passed(const Check& result, const std::string& when);
   void phase(const char* name, const std::function<void()>& step);
   void share_failure();
 

@@ -1,5 +1,5 @@
 // All-reduce over all ranks, out of place.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // Time per output token of a whole model, one case for each arm.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

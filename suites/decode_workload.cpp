@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "decode/step_check.hpp"
+#include "suites/replay.hpp"
 
 namespace rankbench {
 
@@ -17,13 +18,14 @@ DecodeWorkload::DecodeWorkload(const DecodeSpec& spec, Bench& bench, Team& team,
       footprint_(footprint_of(spec)),
       disconnected_(open_disconnected(device_)),
       token_(device_, std::vector{0.0F}) {
-  // A real model's step pushes its own weights out of any cache. A small one needs help, after which its ranks must
-  // line up again; the limit is fixed because they must all decide alike.
-  constexpr int64_t kAlwaysColdBytes = int64_t{1} << 30;
-  if (footprint_.weight_bytes_per_token < kAlwaysColdBytes) {
-    between_steps_ = in_sequence(
-        {device_.prepare(Evict{decoder_.ranges()}), communicator().all_reduce(token_.data(), token_.data(), 1, kF32)});
+  // A real model's step pushes its own weights out of any cache; a small one needs help.
+  std::vector<Launch> untimed;
+  if (footprint_.weight_bytes_per_token < kCacheTurnovers * device_.info().cache_bytes) {
+    untimed.push_back(device_.prepare(Evict{decoder_.ranges()}));
   }
+  // So that no rank's sample includes waiting for another to arrive.
+  untimed.push_back(communicator().all_reduce(token_.data(), token_.data(), 1, kF32));
+  between_steps_ = in_sequence(untimed);
 }
 
 Work DecodeWorkload::work() const { return {footprint_.weight_bytes_per_token, 2 * footprint_.parameters_per_token}; }
@@ -101,14 +103,13 @@ void DecodeWorkload::add_link_time(Record& record) const {
   record.params.values["link_source"] = link_->source;
 }
 
+std::optional<Check> DecodeWorkload::recheck() {
+  Comparison comparison("finite", 0);
+  require_finite(comparison, decoder_.logits().download());
+  return comparison.result().passed() ? std::nullopt : std::optional(comparison.result());
+}
+
 void DecodeWorkload::conclude(Record& record, const Stopwatch& stopwatch) {
-  const std::vector<double> logits = widen(decoder_.logits().download());
-  if (team_.group().any(
-          !std::all_of(logits.begin(), logits.end(), [](double logit) { return std::isfinite(logit); }))) {
-    record.status = Status::kWrong;
-    record.reason = "a logit of the last timed step is not finite";
-    return;
-  }
   double compute = median(record.samples);
   if (is_projected()) {
     add_link_time(record);

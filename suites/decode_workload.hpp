@@ -25,6 +25,7 @@ class DecodeWorkload final : public Workload {
   void describe(Record& record) const override;
   [[nodiscard]] int sample_count(int /*trials*/) const override { return steps_; }
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override;
+  std::optional<Check> recheck() override;
   void conclude(Record& record, const Stopwatch& stopwatch) override;
 
  private:

@@ -1,5 +1,5 @@
 // M tokens times N x K weights in FP8 or BF16, with BF16 output, through the device's BLAS.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "suites/gemm_workload.hpp"
 

@@ -1,5 +1,5 @@
 // A few tokens times a weight matrix, in every format.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "suites/gemm_workload.hpp"
 #include "suites/matvec_workload.hpp"

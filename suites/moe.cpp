@@ -1,5 +1,5 @@
 // A mixture-of-experts block for one token: the experts with their routing given, each of their stages, and the router.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

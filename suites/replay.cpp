@@ -1,8 +1,10 @@
 #include "suites/replay.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/units.hpp"
+#include "kernels/array.hpp"
 
 namespace rankbench {
 
@@ -51,7 +53,26 @@ Check Replay::check(bool corrupt) {
   for (const Launch& recorded : samples_) recorded();
   device_.synchronize();
   if (corrupt) damage_first_value(device_, outputs_.front().start);
+  checked_checksum_ = checksum_of_outputs();
   return compare();
+}
+
+std::optional<Check> Replay::recheck() {
+  return checksum_of_outputs() == checked_checksum_ ? std::nullopt : std::optional(compare());
+}
+
+uint32_t Replay::checksum_of_outputs() const {
+  const Array<uint32_t> parts(device_, kChecksumParts);
+  uint32_t sum = 0;
+  for (const MemoryRange& output : outputs_) {
+    const int64_t words = output.bytes / 16 * 4;
+    device_.run(ReadWords{static_cast<const uint32_t*>(output.start), words, parts.data()});
+    for (const uint32_t part : parts.download()) sum += part;
+    std::array<uint32_t, 4> rest{};
+    device_.copy(rest.data(), static_cast<const uint32_t*>(output.start) + words, output.bytes - 4 * words);
+    for (const uint32_t word : rest) sum += word;
+  }
+  return sum;
 }
 
 std::vector<double> Replay::sample(const Stopwatch& stopwatch, int count) {

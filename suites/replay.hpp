@@ -23,6 +23,7 @@ class Replay : public Workload {
   [[nodiscard]] Work work() const final { return work_; }
   Check check(bool corrupt) final;
   std::vector<double> sample(const Stopwatch& stopwatch, int count) final;
+  std::optional<Check> recheck() final;
 
  protected:
   explicit Replay(Device& device) : device_(device) {}
@@ -47,6 +48,8 @@ class Replay : public Workload {
   [[nodiscard]] Device& device() const { return device_; }
 
  private:
+  [[nodiscard]] uint32_t checksum_of_outputs() const;
+
   Device& device_;
   Work work_;
   std::vector<Launch> turns_;
@@ -54,6 +57,7 @@ class Replay : public Workload {
   Launch between_samples_;
   std::vector<Launch> samples_;  // recorded; together they take every turn
   size_t next_sample_ = 0;
+  uint32_t checked_checksum_ = 0;
 };
 
 /// Requires that no value was left unwritten, which comparing a sample of them would not show.

@@ -49,6 +49,9 @@ class Workload {
   /// Seconds a launch.
   virtual std::vector<double> sample(const Stopwatch& stopwatch, int count) = 0;
 
+  /// The check once more, of what the timed launches left, if that is not what was checked before.
+  virtual std::optional<Check> recheck() { return std::nullopt; }
+
   /// Adds what follows from `record.samples`, which by now are those of the team's slowest rank.
   virtual void conclude(Record& /*record*/, const Stopwatch& /*stopwatch*/) {}
 };

@@ -1,5 +1,5 @@
 #include <cblas.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "kernels/cpu/host_facts.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #include "kernels/cuda/gemm.hpp"
 
 #include <cublasLt.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

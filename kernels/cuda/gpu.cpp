@@ -1,6 +1,6 @@
 #include "kernels/cuda/gpu.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/errors.hpp"
 #include "core/units.hpp"

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/matrix.hpp"
 #include "kernels/reference/replica.hpp"

@@ -108,12 +108,11 @@ TEST(Replica, OneBrokenScaleOrMinFailsTheCheck) {
     EXPECT_FALSE(comparison.result().passed()) << name << ", byte " << byte;
 
     // Among fewer columns, fp64 sees it too.
-    right.format.visit([&, at = byte]<class F>(F) {
-      const FileRow short_row(right.format, {3, 512}, 0, 512);
-      FileRow short_broken = short_row;
-      short_broken.blocks[at] ^= 1;
-      EXPECT_FALSE(against_fp64(short_broken, short_row, random_inputs(512)).passed()) << F::kName << ", byte " << at;
-    });
+
+    const FileRow short_row(right.format, {3, 512}, 0, 512);
+    FileRow short_broken = short_row;
+    short_broken.blocks[byte] ^= 1;
+    EXPECT_FALSE(against_fp64(short_broken, short_row, random_inputs(512)).passed()) << name << ", byte " << byte;
   }
 }
 

@@ -1,6 +1,8 @@
 import json
 import os
 import re
+import subprocess
+import unittest
 
 from launch import QUICK, LaunchTest, flowed, records
 
@@ -57,6 +59,22 @@ class MainJob(LaunchTest):
         outcomes = [(record["params"]["tp"], record["ranks"], record["status"]) for record in run["results"]]
         pairs = [(2, [0, 1], "ok"), (2, [2, 3], "ok"), (2, [4], "skipped")]
         self.assertEqual(outcomes, [*pairs, (4, [0, 1, 2, 3], "ok"), (4, [4], "skipped")])
+
+    @unittest.skipIf(os.geteuid() != 0, "giving each node a host name of its own needs root")
+    def test_across_nodes_pairs_stay_within_one_and_hosts_are_named(self):
+        if subprocess.run(["unshare", "--uts", "true"], check=False).returncode != 0:
+            self.skipTest("this machine allows no namespaces")
+        agent = self.folder / "agent"
+        agent.write_text('#!/bin/sh\nhost=$1; shift; exec unshare --uts sh -c "hostname $host; $*"\n')
+        agent.chmod(0o755)
+        nodes = ["--host", "n1:2,n2:2", "--map-by", "node", "--mca", "plm_rsh_agent", str(agent)]
+        loopback = {"OMPI_MCA_btl": "self,vader,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
+        loopback |= {"OMPI_MCA_mpi_yield_when_idle": "1", "OMPI_MCA_if_base_do_not_resolve": "1"}
+        _, run = self.measure("run", "--filter", "tp2|f32/8192$", ranks=4, mpirun=nodes, environment=loopback)
+        seats = [(rank["host"], rank["local_rank"]) for rank in run["ranks"]]
+        self.assertEqual(seats, [("n1", 0), ("n2", 0), ("n1", 1), ("n2", 1)])
+        groups = [(record["ranks"], record["params"]["nodes"]) for record in run["results"]]
+        self.assertEqual(groups, [([0, 1, 2, 3], 2), ([0, 2], 1), ([1, 3], 1)])
 
     def test_one_rank_with_no_known_link_names_no_winner(self):
         process, run = self.measure("decode", ranks=1)

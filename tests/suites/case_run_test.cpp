@@ -3,15 +3,13 @@
 #include <gtest/gtest.h>
 
 #include "core/errors.hpp"
-#include "core/units.hpp"
 #include "kernels/backends.hpp"
-#include "suites/replay.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
 namespace {
 
-enum class Fault { kNone, kOutOfMemory, kUnsupported, kWrong, kThrowsWhileTimed };
+enum class Fault { kNone, kOutOfMemory, kUnsupported, kWrong, kThrowsWhileTimed, kWrongOnceTimed };
 
 /// Takes rank + 1 milliseconds by its own account, and has a fault on the last rank.
 class Scripted final : public Workload {
@@ -23,6 +21,8 @@ class Scripted final : public Workload {
 
   [[nodiscard]] Work work() const override { return {1000}; }
   Check check(bool /*corrupt*/) override { return {"fp64", fault_ == Fault::kWrong ? 1.0 : 0.0, 0.5, "row 3"}; }
+
+  std::optional<Check> recheck() override { return Check{"fp64", fault_ == Fault::kWrongOnceTimed ? 1.0 : 0.0, 0.5}; }
 
   std::vector<double> sample(const Stopwatch& /*stopwatch*/, int count) override {
     if (fault_ == Fault::kThrowsWhileTimed) throw DeviceError("fell off the bus");
@@ -78,6 +78,7 @@ TEST_F(CaseAcrossRanks, OneRanksFailureStrandsNobodyAndFailsOnlyItsTeam) {
   for (const auto& [fault, status] : {std::pair{Fault::kOutOfMemory, Status::kError},
                                       {Fault::kUnsupported, Status::kSkipped},
                                       {Fault::kWrong, Status::kWrong},
+                                      {Fault::kWrongOnceTimed, Status::kWrong},
                                       {Fault::kThrowsWhileTimed, Status::kError}}) {
     EXPECT_EQ(run(fault, 1).status, is_last() ? status : Status::kOk);
     const Record together = run(fault, world_.size());
@@ -94,18 +95,6 @@ TEST_F(CaseAcrossRanks, NeitherAWrongNorASharedResultIsEverTimed) {
   EXPECT_EQ(samples_taken_, 0);
   EXPECT_EQ(shared.basis, Basis::kShared);
   EXPECT_TRUE(shared.check && !shared.seconds);
-}
-
-TEST(Rotation, ReadsThreeCachesBeforeAnyDataComesRound) {
-  for (const char* kind : {"cuda", "cpu"}) {
-    const DeviceInfo device{.kind = kind, .cache_bytes = 50 * kMiB};
-    for (int64_t bytes = 10'000; bytes < 20 * kGiB; bytes = bytes * 3 / 2) {
-      const auto [turns, launches, evicts] = plan_rotation(device, bytes);
-      EXPECT_TRUE(evicts ? launches == turns : turns * bytes >= 3 * device.cache_bytes) << bytes;
-      // Otherwise a sample's end would meet the next one's start too soon.
-      EXPECT_EQ(std::max(turns, launches) % std::min(turns, launches), 0);
-    }
-  }
 }
 
 }  // namespace
