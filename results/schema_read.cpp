@@ -213,6 +213,18 @@ Json parse(std::string_view text) {
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
 
+/// Whether a line is valid JSON as far as it goes, and unfinished: cut, and then saved again by an editor.
+bool stops_short(std::string_view line) {
+  line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
+  try {
+    return Json::parse(line).is_discarded();
+  } catch (const Json::parse_error& error) {
+    return error.byte > line.size();
+  } catch (const Json::exception&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Record parse_record(std::string_view json) { return read_record(parse(json)); }
@@ -230,9 +242,10 @@ Run parse_journal(std::string_view text) {
   std::optional<Run> run;
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
+    const bool has_line_end = line.size() < text.size();
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (is_blank(line)) continue;
-    if (run && is_blank(text) && !Json::accept(line)) break;
+    if (run && is_blank(text) && (has_line_end ? stops_short(line) : !Json::accept(line))) break;
     within(fmt::format("line {}", number), [&] {
       const Json json = parse(line);
       if (!run) {

@@ -147,8 +147,8 @@ struct WarpTiles {
   /// The rows after the early stages', in one stretch for each team.
   __device__ void prefetch(int team) const {
     const int row = plan.early_stages * plan.turn_rows + team * plan.prefetch_rows;
-    if (plan.prefetch_rows > 0 && row < end_row)
-      prefetch_tile(block_start + row * row_bytes, min(plan.prefetch_rows, end_row - row) * row_bytes);
+    if (plan.prefetch_rows == 0 || row >= end_row) return;
+    prefetch_tile(block_start + row * row_bytes, min(plan.prefetch_rows, end_row - row) * row_bytes);
   }
 
   /// From `release_row` on, the next kernel may start.

@@ -120,8 +120,9 @@ MatvecPlan plan_matvec(const MatvecShape& shape, const GpuLimits& limits, int ge
   plan.prefetch_rows = strategy.prefetch_turns * plan.tile_rows;
   plan.release_row = strategy.release == Release::kAfterWait ? kReleaseAfterWait : kReleaseAtStart;
   const int turns_before_release = turns - plan.stages - 2;  // a kernel takes about two turns to start
-  if (strategy.release == Release::kNearEnd && turns_before_release > 0)
+  if (strategy.release == Release::kNearEnd && turns_before_release > 0) {
     plan.release_row = turns_before_release * plan.turn_rows;
+  }
   // With room for just two blocks on a multiprocessor, kernels that start early stay one block to each.
   if (plan.launched_blocks == limits.multiprocessors) plan.shared_bytes = shared_budget(limits);
   return plan;

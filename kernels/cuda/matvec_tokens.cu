@@ -197,6 +197,7 @@ Launch prepare_tokens(Gpu& gpu, const Matvec& op) {
   const std::shared_ptr<void> arranged =
       allocate_device(int64_t{layout.stripes} * Groups * kUnitQuads * kThreads * sizeof(uint4));
   const int tiles = ceil_div(static_cast<int>(layout.rows), kMmaRows);
+  // The geometries are 2 to 4 blocks a multiprocessor by 2 to 7 stages; the first is 2 blocks and 3 stages.
   const int blocks_a_multiprocessor = 2 + op.geometry / 6;
   const int most_stages = 2 + (op.geometry + 1) % 6;
   const int tiles_each = std::min(kMostTiles, ceil_div(tiles, blocks_a_multiprocessor * gpu.limits().multiprocessors));

@@ -58,6 +58,7 @@ TEST(Schema, AJournalCutAnywhereGivesItsWholeLines) {
   for (size_t length = journal.find('\n'); length + 1 < journal.size(); ++length) {
     const auto run = parse_journal(journal.substr(0, length));
     ASSERT_EQ(std::ssize(run.results), count_lines(journal.substr(0, length + 1)) - 1) << length;
+    ASSERT_EQ(parse_journal(journal.substr(0, length) + "\r\n").results.size(), run.results.size()) << length;
     ASSERT_FALSE(run.info.complete);
     ASSERT_EQ(run.info.outcome, Outcome::kIncomplete);
   }
@@ -82,6 +83,8 @@ TEST(Schema, NamesWhatIsWrongWithAFile) {
   EXPECT_TRUE(mentions(refusal(replaced(json, R"("case")", R"("name")")), "'case' is missing"));
   const std::string journal = replaced(journal_of(make_run(1, 2)), R"("case")", "?");
   EXPECT_TRUE(mentions(refusal_of([&] { parse_journal(journal); }), "line 2"));
+  const std::string damaged_end = journal_of(make_run(1, 2)) + "{\"case\": 1,}\n";
+  EXPECT_TRUE(mentions(refusal_of([&] { parse_journal(damaged_end); }), "line 5"));
 }
 
 TEST(Outcome, AFailureOutranksIncomplete) {
