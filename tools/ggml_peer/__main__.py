@@ -9,6 +9,7 @@ import argparse
 import json
 import math
 import random
+import re
 import socket
 import statistics
 import sys
@@ -74,18 +75,24 @@ def measure(ggml: Ggml, ours: Record, device: dict[str, Any]) -> Record:
     return record | {"status": "ok", "check": check} | timing
 
 
-def run_peer(ours: dict[str, Any], library: Path) -> dict[str, Any]:
+def run_peer(ours: dict[str, Any], library: Path, wanted: re.Pattern[str]) -> dict[str, Any]:
     random.seed(1)
     device = ours["ranks"][0]["device"]
     ggml = Ggml(library, device["kind"], device["processors"])
     version = ggml.version().decode()
-    info: dict[str, Any] = {"started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), "command": ["ggml_peer"]}
+    info: dict[str, Any] = {
+        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "command": ["ggml_peer", *sys.argv[1:]],
+    }
     results = []
-    for name, record in {record["case"]: record for record in ours["results"] if is_comparable(record)}.items():
+    cases = {
+        record["case"]: record for record in ours["results"] if is_comparable(record) and wanted.search(record["case"])
+    }
+    for name, record in cases.items():
         print(name, file=sys.stderr)
         results.append(measure(ggml, record, device))
     if not results:
-        raise ValueError("the run has no matvec or MoE case in a format that ggml has")
+        raise ValueError("the run has no matching matvec or MoE case in a format that ggml has")
     failed = any(record["status"] == "wrong" for record in results)
     info |= {"status": "complete", "outcome": "fail" if failed else "pass", "exit_code": int(failed), "world_size": 1}
     info |= {"version": f"peer, ggml {version}", "commit": ours["run"]["commit"], "suspect_ranks": []}
@@ -104,6 +111,7 @@ def main() -> int:
     parser.add_argument("run", type=Path, help="a rankbench run: its folder or its run.json")
     parser.add_argument("--library", type=Path, required=True, help="the folder that holds libggml.so")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the new run.json")
+    parser.add_argument("--filter", default="", help="only the cases whose names contain a match")
     arguments = parser.parse_args()
     source = arguments.run / "run.json" if arguments.run.is_dir() else arguments.run
     target = arguments.out / "run.json"
@@ -114,9 +122,9 @@ def main() -> int:
         if not isinstance(ours, dict) or ours.get("schema") != "rankbench/1":
             raise ValueError(f"{source} is not a rankbench run")
         arguments.out.mkdir(parents=True, exist_ok=True)
-        run = run_peer(ours, arguments.library.resolve())
+        run = run_peer(ours, arguments.library.resolve(), re.compile(arguments.filter))
         target.write_text(json.dumps(run) + "\n")
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, re.error) as error:
         parser.exit(2, f"ggml_peer: {error}\n")
     return int(run["run"]["exit_code"])
 
