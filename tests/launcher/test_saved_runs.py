@@ -1,6 +1,6 @@
 import json
 
-from launch import LaunchTest
+from launch import ROOT, LaunchTest
 
 
 class SavedRuns(LaunchTest):
@@ -30,3 +30,20 @@ class SavedRuns(LaunchTest):
         with open(self.folder / "big.json", "wb") as file:
             file.truncate(3 << 30)
         self.assertIn("over the limit of 2 GiB", self.launch("report", "big.json").stderr)
+
+    def assert_keeps(self, shown, stored):
+        if isinstance(stored, dict):
+            for key, value in stored.items():
+                self.assert_keeps(shown[key], value)
+        elif isinstance(stored, list):
+            for pair in zip(shown, stored, strict=True):
+                self.assert_keeps(*pair)
+        else:
+            self.assertEqual(shown, stored)
+
+    def test_published_runs_open_whole(self):
+        paths = sorted((ROOT / "results/published").rglob("run.json"))
+        self.assertTrue(paths)
+        for path in paths:
+            shown = json.loads(self.launch("report", path, "--format", "json").stdout)
+            self.assert_keeps(shown, json.loads(path.read_text()))
