@@ -1,144 +1,103 @@
 #include "decode/decoder.hpp"
 
 #include <algorithm>
-#include <cmath>
 
-#include "core/units.hpp"
+#include "kernels/reference/reference.hpp"
 
 namespace rankbench {
+namespace {
 
-Decoder::Decoder(Device& device, DecodeSpec spec)
-    : device_(device),
-      spec_(std::move(spec)),
-      weights_(device, tensors_of(spec_)),
-      rotation_(device, spec_.model.rope.table(spec_.model.head_dim, spec_.capacity)),
-      state_(device, std::vector{DecodeState{0, 0}}),
-      stream_(device, spec_.model.hidden),
-      qkv_(device, weights_.layer(0).qkv.matrix.rows),
-      attended_(device, weights_.layer(0).output.matrix.cols),
-      router_logits_(device, spec_.model.stored_mlps()),
-      expert_ids_(device, spec_.model.routed_mlps()),
-      expert_weights_(device, spec_.model.routed_mlps()),
-      times_chosen_(device, int64_t{spec_.model.layers} * spec_.model.stored_mlps()),
-      activations_(device, int64_t{spec_.model.routed_mlps()} * spec_.shard.mlp_width),
-      logits_(device, spec_.shard.vocabulary),
-      candidates_(device, int64_t{spec_.shard.degree} * kCandidatesPerShard) {
-  const Shard& shard = spec_.shard;
-  times_chosen_.fill_bytes(0);
+constexpr int kFollowedTokens = 6;
+
+}  // namespace
+
+Decoder::Decoder(Device& device, DecodeSpec spec, std::shared_ptr<const ShardWeights> weights)
+    : state_(device, std::move(spec), std::move(weights)),
+      tokens_(device, state_.spec.batch),
+      logits_(device, tokens_.size() * state_.spec.shard.vocabulary.count),
+      candidates_(device, state_.spec.shard.degree * tokens_.size() * kCandidatesPerShard),
+      layers_(state_, {state_.spec.batch, 1}, state_.spec.arm.fp8_activations),
+      embed_(layers_.embed(tokens_.data())) {
+  const Shard& shard = state_.spec.shard;
+  const int batch = state_.spec.batch;
   candidates_.fill_bytes(0);  // so that shards that never answer propose nothing
-  embed_ = device.prepare(Embed{weights_.embedding(), spec_.model.hidden, state_.data(), stream_.data()});
-  for (int index = 0; index < spec_.model.layers; ++index) layers_.push_back(prepare_layer(index));
-  uint64_t* own_candidates = candidates_.data() + int64_t{shard.index} * kCandidatesPerShard;
-  head_ = in_sequence(
-      {device.prepare(Matvec{weights_.head(), normed_stream(weights_.final_gain()), {.values = logits_.data()}}),
-       device.prepare(
-           ProposeTokens{logits_.data(), shard.vocabulary, shard.index * shard.vocabulary, own_candidates})});
-  advance_ = device.prepare(AdvanceToken{candidates_.data(), static_cast<int>(candidates_.size()), state_.data()});
+  const TokenInputs streams{last_streams().data(), batch, state_.weights->final_gain(), state_.spec.model.norm_epsilon};
+  uint64_t* own_candidates = candidates_.data() + candidates_.size() / shard.degree * shard.index;
+  head_ = in_sequence({device.prepare(Project{state_.weights->head(), streams, {.values = logits_.data()}}),
+                       device.prepare(ProposeTokens{logits_.data(), batch, shard.vocabulary.count,
+                                                    shard.vocabulary.first, own_candidates})});
+  advance_ =
+      device.prepare(AdvanceTokens{candidates_.data(), shard.degree, batch, tokens_.data(), state_.cursor.data()});
 }
 
-int64_t Decoder::bytes_needed(const Device& device, const DecodeSpec& spec) {
-  const Footprint footprint = footprint_of(spec);
-  // Of all matrices, only a shard of `down` can have a width that the device pads.
-  const int width = spec.shard.mlp_width;
-  const int64_t down_rows = int64_t{spec.model.layers} * spec.model.stored_mlps() * spec.model.hidden;
-  const int64_t padding =
-      device.packed_bytes(spec.precision, down_rows, width) - down_rows * spec.precision.row_bytes(width);
-  const int64_t workspace = device.info().is_gpu() ? kGiB : 2 * Matrix::kStagingBytes;  // NCCL, graphs, staging
-  return footprint.weight_bytes + footprint.cache_bytes + padding + workspace;
+void Decoder::set_input(const std::vector<int32_t>& tokens, int position) const {
+  tokens_.upload(tokens);
+  state_.cursor.upload({{0, position}});
 }
 
-VectorInput Decoder::normed_stream(const Bf16Bits* gain) const {
-  return {.stream = stream_.data(), .norm_gain = gain, .norm_epsilon = spec_.model.norm_epsilon};
+void Decoder::set_synthetic_input(int position) const {
+  std::vector<int32_t> tokens(spec().batch);
+  for (int sequence = 0; sequence < spec().batch; ++sequence)
+    tokens[sequence] = synthetic_token(spec(), sequence, position);
+  set_input(tokens, position);
 }
 
-Decoder::Layer Decoder::prepare_layer(int index) {
-  const Model& model = spec_.model;
-  const LayerWeights& weights = weights_.layer(index);
-  const VectorOutput partial_stream{.stream = stream_.data(), .add_to_stream = spec_.shard.leads()};
-  const VectorInput mlp_input = normed_stream(weights.mlp_gain);
-  const Attention attention{.heads = spec_.shard.heads,
-                            .kv_heads = spec_.shard.kv_heads,
-                            .head_dim = model.head_dim,
-                            .capacity = spec_.capacity,
-                            .window = model.window_of(index),
-                            .qkv = qkv_.data(),
-                            .rotation = rotation_.data(),
-                            .sinks = weights.sinks,
-                            .keys = weights.keys,
-                            .values = weights.values,
-                            .state = state_.data(),
-                            .out = attended_.data()};
-  GatedMlp mlp{weights.gate_up, weights.down, model.activation, {}, mlp_input, activations_.data(), partial_stream};
-
-  Layer layer;
-  layer.attention =
-      in_sequence({device_.prepare(Matvec{weights.qkv, normed_stream(weights.attention_gain), {.values = qkv_.data()}}),
-                   device_.prepare(attention),
-                   device_.prepare(Matvec{weights.output, {.values = attended_.data()}, partial_stream})});
-  if (!model.has_experts()) return {layer.attention, [] {}, device_.prepare(mlp)};
-
-  mlp.routing = {model.experts, model.top_k, expert_ids_.data(), expert_weights_.data()};
-  const TopK top_k{router_logits_.data(), mlp.routing, times_chosen_.data() + int64_t{index} * model.experts};
-  layer.router = device_.prepare(Matvec{weights.router, mlp_input, {.values = router_logits_.data()}});
-  layer.mlp = in_sequence({device_.prepare(top_k), device_.prepare(mlp)});
-  return layer;
-}
-
-Launch Decoder::sum_stream(Communicator& communicator) const {
-  return communicator.all_reduce(stream_.data(), stream_.data(), stream_.size(), kBf16);
-}
-
-Launch Decoder::choose_token(Communicator& communicator) const {
+Launch Decoder::choose_tokens(Communicator& communicator) const {
   return in_sequence(
-      {head_, communicator.all_gather(candidates_.data(), kCandidatesPerShard * sizeof(uint64_t)), advance_});
+      {head_, communicator.all_gather(candidates_.data(), candidates_.bytes() / spec().shard.degree), advance_});
 }
 
-Launch Decoder::record_step(Communicator& communicator) {
-  std::vector<Launch> step{embed_};
-  for (const Layer& layer : layers_) {
-    step.insert(step.end(),
-                {layer.attention, sum_stream(communicator), layer.router, layer.mlp, sum_stream(communicator)});
-  }
-  step.push_back(choose_token(communicator));
-  return device_.record(step);
+Launch Decoder::record_step(Communicator& communicator, StepPart last_part) const {
+  const Launch choose =
+      last_part == StepPart::kAllReduce ? choose_tokens(communicator) : in_sequence({head_, advance_});
+  return state_.device.record({embed_, layers_.run(communicator, last_part), choose});
 }
 
-void Decoder::restrict_router_to(const std::vector<int>& experts) const {
-  const std::vector<float> logits = router_logits_.download();
-  std::vector<float> restricted(logits.size(), -INFINITY);
-  for (const int expert : experts) restricted.at(expert) = logits.at(expert);
-  router_logits_.upload(restricted);
-}
-
-StepTrace Decoder::trace_step(Communicator& communicator, const Routes* imposed) {
-  const bool routed = spec_.model.has_experts();
-  StepTrace trace{.before = state()};
+StepTrace Decoder::trace_step(Communicator& communicator, const Routes* imposed) const {
+  StepTrace trace{
+      .fp8_inputs = spec().arm.fp8_activations,
+      .tokens = tokens_to_follow(spec(), {spec().batch, 1}, state_.cursor.download().front(), tokens_.download())};
   embed_();
-  for (const Layer& layer : layers_) {
-    LayerTrace& seen = trace.layers.emplace_back();
-    seen.input = widen(stream_.download());
-    layer.attention();
-    sum_stream(communicator)();
-    seen.attended = widen(attended_.download());
-    seen.after_attention = widen(stream_.download());
-    layer.router();
-    if (routed) seen.router_logits = widen(router_logits_.download());
-    if (routed && imposed != nullptr) restrict_router_to(imposed->at(trace.routes.size()));
-    layer.mlp();
-    sum_stream(communicator)();
-    seen.output = widen(stream_.download());
-    trace.routes.push_back(routed ? expert_ids_.download() : std::vector<int>{});
-  }
-  choose_token(communicator)();
-  trace.logits = logits_.download();
-  trace.after = state();
+  layers_.trace(communicator, trace.tokens, imposed);
+  choose_tokens(communicator)();
+  read_results(trace);
   return trace;
 }
 
-double Decoder::take_distinct_experts() {
-  const std::vector<uint32_t> counts = times_chosen_.download();
-  times_chosen_.fill_bytes(0);
-  return static_cast<double>(std::ssize(counts) - std::count(counts.begin(), counts.end(), 0U)) / spec_.model.layers;
+void Decoder::read_results(StepTrace& trace) const {
+  trace.logits = logits_.download();
+  trace.next_tokens = tokens_.download();
+  trace.next_position = state_.cursor.download().front().position;
+}
+
+double Decoder::take_distinct_experts() const {
+  const std::vector<uint32_t> counts = state_.times_chosen.download();
+  state_.times_chosen.fill_bytes(0);
+  return static_cast<double>(std::ssize(counts) - std::count(counts.begin(), counts.end(), 0U)) / spec().model.layers;
+}
+
+std::vector<MemoryRange> Decoder::ranges() const {
+  std::vector<MemoryRange> all = state_.weights->ranges();
+  all.push_back(state_.cache.range());
+  return all;
+}
+
+Traffic traffic_of(const DecodeSpec& spec, const std::vector<PassShape>& passes) {
+  Traffic traffic{{int64_t{sizeof(uint64_t)} * spec.shard.degree * spec.batch * kCandidatesPerShard, 1}};
+  for (const PassShape pass : passes)
+    traffic[pass.tokens() * kBf16.row_bytes(spec.model.hidden)] += all_reduces_per_token(spec.model);
+  return traffic;
+}
+
+std::vector<TokenTrace> tokens_to_follow(const DecodeSpec& spec, PassShape pass, Cursor start,
+                                         const std::vector<int32_t>& ids) {
+  std::vector<TokenTrace> tokens;
+  for (const int64_t sampled : reference::sample_indices(pass.tokens(), kFollowedTokens, spec.seed)) {
+    const auto index = static_cast<int>(sampled);
+    tokens.push_back(
+        {index, start.sequence + index / pass.positions, start.position + index % pass.positions, ids.at(index)});
+  }
+  return tokens;
 }
 
 }  // namespace rankbench

@@ -1,78 +1,60 @@
 #pragma once
 
-#include "collectives/communicator.hpp"
-#include "decode/step_trace.hpp"
-#include "decode/weights.hpp"
+#include "decode/layers.hpp"
+#include "decode/link.hpp"
 
 namespace rankbench {
 
-/// One shard of a transformer's decode step, written once for every device, precision and TP degree.
-///
-/// The residual stream is BF16. After attention and after the MLP each shard writes its partial result over the stream,
-/// the leading shard adding it instead, so that one in-place all-reduce gives the next stream.
+/// One shard of a batch's decode steps. All its sequences are at the same position.
 class Decoder {
  public:
-  Decoder(Device& device, DecodeSpec spec);
+  /// Without `weights` it makes its own.
+  Decoder(Device& device, DecodeSpec spec, std::shared_ptr<const ShardWeights> weights = nullptr);
 
-  /// Device memory to set aside for a Decoder, at least what it will take.
-  static int64_t bytes_needed(const Device& device, const DecodeSpec& spec);
-
-  [[nodiscard]] const DecodeSpec& spec() const { return spec_; }
-
-  /// Each step feeds its choice of token back and advances the position, which must stay below the capacity.
-  void set_state(DecodeState state) { state_.upload({state}); }
-  [[nodiscard]] DecodeState state() const { return state_.download().front(); }
-
-  /// One whole step as one graph.
-  Launch record_step(Communicator& communicator);
-
-  /// The same launches one at a time. With `imposed`, routers may choose only those experts.
-  StepTrace trace_step(Communicator& communicator, const Routes* imposed = nullptr);
-
+  [[nodiscard]] const ShardState& state() const { return state_; }
+  [[nodiscard]] const DecodeSpec& spec() const { return state_.spec; }
   [[nodiscard]] const Array<float>& logits() const { return logits_; }
 
+  /// Each step feeds its choice of tokens back and advances the position, which must stay below the capacity.
+  void set_input(const std::vector<int32_t>& tokens, int position) const;
+  void set_synthetic_input(int position) const;
+
+  /// One step as one graph.
+  Launch record_step(Communicator& communicator, StepPart last_part = StepPart::kAllReduce) const;
+
+  /// The same launches one at a time, following some of the sequences, the first among them. With `imposed`, its
+  /// routers may choose only those experts.
+  StepTrace trace_step(Communicator& communicator, const Routes* imposed = nullptr) const;
+
+  /// The head and the argmax, from each sequence's row of `last_streams`.
+  Launch choose_tokens(Communicator& communicator) const;
+  [[nodiscard]] const Array<Bf16Bits>& last_streams() const { return layers_.stream(); }
+
+  /// Notes what `choose_tokens` last left.
+  void read_results(StepTrace& trace) const;
+
   /// The mean over layers of the experts routed to since the last call.
-  double take_distinct_experts();
+  [[nodiscard]] double take_distinct_experts() const;
 
   /// The weights and the KV cache.
-  [[nodiscard]] std::vector<MemoryRange> ranges() const { return weights_.ranges(); }
+  [[nodiscard]] std::vector<MemoryRange> ranges() const;
 
  private:
-  struct Layer {
-    Launch attention;
-    Launch router;
-    Launch mlp;
-  };
-
-  Layer prepare_layer(int index);
-  [[nodiscard]] VectorInput normed_stream(const Bf16Bits* gain) const;
-  Launch sum_stream(Communicator& communicator) const;
-  Launch choose_token(Communicator& communicator) const;
-  void restrict_router_to(const std::vector<int>& experts) const;
-
-  Device& device_;
-  DecodeSpec spec_;
-  ShardWeights weights_;
-  Array<float> rotation_;
-  Array<DecodeState> state_;
-  Array<Bf16Bits> stream_;
-  Array<float> qkv_;
-  Array<float> attended_;
-  Array<float> router_logits_;
-  Array<int32_t> expert_ids_;
-  Array<float> expert_weights_;
-  Array<uint32_t> times_chosen_;  // [layer][expert]
-  Array<float> activations_;
+  ShardState state_;
+  Array<int32_t> tokens_;
   Array<float> logits_;
-  Array<uint64_t> candidates_;  // [shard][kCandidatesPerShard]
+  Array<uint64_t> candidates_;  // [shard][sequence][kCandidatesPerShard]
+  Layers layers_;
   Launch embed_;
-  std::vector<Layer> layers_;
   Launch head_;
   Launch advance_;
 };
 
-/// An all-reduce after each layer's attention and MLP, and one small all-gather for the argmax.
-inline int all_reduces_per_token(const Model& model) { return 2 * model.layers; }
-inline int collectives_per_token(const Model& model) { return all_reduces_per_token(model) + 1; }
+/// The collectives of these passes over the layers, and of the argmax that follows them.
+Traffic traffic_of(const DecodeSpec& spec, const std::vector<PassShape>& passes);
+
+/// The tokens of a pass that a trace follows: the first, the last and a few between.
+std::vector<TokenTrace> tokens_to_follow(const DecodeSpec& spec, PassShape pass, Cursor start,
+                                         const std::vector<int32_t>& ids);
 
 }  // namespace rankbench

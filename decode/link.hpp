@@ -6,30 +6,38 @@
 #include <string>
 #include <vector>
 
-#include "decode/model.hpp"
+#include "results/run.hpp"
 
 namespace rankbench {
 
+/// How many collectives there are of each size in bytes. An all-gather is priced as an all-reduce of its result's size.
+using Traffic = std::map<int64_t, int>;
+
+/// A table of times, or else a latency and a bandwidth.
 struct LinkProfile {
-  static constexpr int kSmallestBytes = 512;
+  using Times = std::map<int64_t, double>;  // seconds, by bytes
 
   std::string name;
   std::string source;
-  std::map<int, std::vector<double>> microseconds;  // by GPUs; for kSmallestBytes, twice that, and so on
+  std::map<int, Times> times;  // by GPUs
+  double latency = 0;
+  double bus_bandwidth = 0;
+  bool of_cpus = false;
 
-  /// Interpolated between the published sizes; empty beyond them.
+  /// Interpolated within a table, and empty where it says too little.
   [[nodiscard]] std::optional<double> all_reduce_seconds(int gpus, int64_t bytes) const;
-
-  /// All collectives of one step. The argmax's all-gather is priced as an all-reduce of its size.
-  [[nodiscard]] std::optional<double> seconds_per_token(const Model& model, int gpus) const;
+  [[nodiscard]] std::optional<double> seconds_of(const Traffic& traffic, int gpus) const;
 };
 
 const std::vector<LinkProfile>& link_profiles();
 
-/// Throws UsageError, listing the profiles, if there is none of that name.
-const LinkProfile& find_link(std::string_view name);
+/// A profile's name, a saved run, or "LATENCY,BANDWIDTH". Throws UsageError.
+LinkProfile find_link(const std::string& text);
 
-/// Null if we do not know how GPUs of this name are connected.
-const LinkProfile* link_of_gpu(std::string_view gpu_name);
+/// From groups within one node, if the run has any of that size. Throws UsageError.
+LinkProfile link_of_run(const Run& run);
+
+/// Empty if we do not know how GPUs of this name are connected.
+std::optional<LinkProfile> link_of_gpu(std::string_view gpu_name);
 
 }  // namespace rankbench

@@ -16,17 +16,17 @@ Routes routes_of_step(const LogitSample& sample, const Model& model, int64_t ste
 
 }  // namespace
 
-LogitSample sample_logits(Decoder& decoder, const Group& shards, Communicator& communicator,
+LogitSample sample_logits(const Decoder& decoder, const Group& shards, Communicator& communicator,
                           const LogitSample* baseline) {
   const DecodeSpec& spec = decoder.spec();
   LogitSample sample;
   for (int step = 0; step < kComparedSteps; ++step) {
     const Routes routes = baseline != nullptr ? routes_of_step(*baseline, spec.model, step) : Routes{};
-    decoder.set_state({synthetic_token(spec, spec.context + step), spec.context + step});
+    decoder.set_synthetic_input(spec.context + step);
     const StepTrace trace = decoder.trace_step(communicator, baseline != nullptr ? &routes : nullptr);
-    const std::vector<float> logits = gather_logits(shards, trace.logits);
+    const std::vector<float> logits = gather_logits(spec, shards, trace);
     sample.logits.insert(sample.logits.end(), logits.begin(), logits.end());
-    for (const std::vector<int>& experts : trace.routes) {
+    for (const std::vector<int>& experts : trace.tokens.front().routes()) {
       sample.experts.insert(sample.experts.end(), experts.begin(), experts.end());
     }
   }

@@ -13,8 +13,9 @@ struct LogitSample {
   std::vector<int> experts;   // [step][layer][top_k]
 };
 
-/// Runs kComparedSteps steps from the spec's context, routed as `baseline` was if there is one. Every shard must call.
-LogitSample sample_logits(Decoder& decoder, const Group& shards, Communicator& communicator,
+/// The first sequence's, over kComparedSteps steps from the spec's context, routed as `baseline` was if there is one.
+/// Every shard must call.
+LogitSample sample_logits(const Decoder& decoder, const Group& shards, Communicator& communicator,
                           const LogitSample* baseline);
 
 /// The norm of the difference over the norm of the baseline.

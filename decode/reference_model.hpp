@@ -1,51 +1,48 @@
+// Each stage of a layer in plain fp64 on the host, sharing no arithmetic with the kernels. It remakes each weight row
+// as it needs it, so it holds no model in memory. It rounds only what the operations are defined to round on the way
+// in.
 #pragma once
 
-#include <map>
+#include <optional>
 
-#include "decode/step_trace.hpp"
+#include "decode/kv_cache.hpp"
 #include "decode/tensors.hpp"
 #include "kernels/reference/reference.hpp"
 
-namespace rankbench {
+namespace rankbench::reference {
 
-/// A plain fp64 forward pass on the host, sharing no arithmetic with the Decoder. It remakes each weight row as it
-/// needs it, so it holds no model in memory. Only the KV cache is rounded, since the model defines it as BF16.
-class ReferenceModel {
+using Vector = std::vector<double>;
+
+/// One of a tensor's stacked matrices. Padding is zero.
+class TensorRows {
  public:
-  using Vector = std::vector<double>;
+  explicit TensorRows(const Tensor& tensor, int which = 0);
 
-  /// With a shard of a higher degree than 1, it computes what that shard would alone.
-  explicit ReferenceModel(DecodeSpec spec);
-
-  [[nodiscard]] Vector embed(int token) const;
-
-  /// Every head's output. Positions must come in order, from the spec's context on.
-  Vector attend(int layer, const Vector& stream, int position);
-
-  /// Both return the next residual stream.
-  [[nodiscard]] Vector add_attention(int layer, const Vector& stream, const Vector& attended) const;
-  [[nodiscard]] Vector add_mlp(int layer, const Vector& stream, const std::vector<int>& experts) const;
-
-  [[nodiscard]] Vector router_logits(int layer, const Vector& stream) const;
-  [[nodiscard]] reference::Dot logit(const Vector& stream, int64_t token) const;
-
-  /// All logits. Rounding can tip a near tie between experts, so it follows `routes` where they are within
-  /// `tie_margin` of its own choice.
-  Vector forward(int token, int position, const Routes& routes = {}, double tie_margin = 0);
+  [[nodiscard]] Vector row(int64_t index) const;
 
  private:
-  struct HeadCache {
-    std::vector<Vector> keys;  // by position
-    std::vector<Vector> values;
-  };
-
-  [[nodiscard]] Vector normed(const Vector& stream, const Tensor& gain) const;
-  [[nodiscard]] Vector rotated(const Vector& heads, int head, int position) const;
-  HeadCache& cache_of(int layer, int kv_head);
-
-  DecodeSpec spec_;
-  ModelTensors tensors_;
-  std::map<std::pair<int, int>, HeadCache> caches_;
+  Format format_;
+  int cols_;
+  std::vector<WeightPart> parts_;
 };
 
-}  // namespace rankbench
+/// A tensor of one column; empty if it is.
+Vector column_of(const Tensor& tensor, int which = 0);
+
+/// As TokenInputs describes them. `gain` may be empty.
+Vector matrix_inputs(const Vector& values, const Vector& gain, double epsilon, bool in_fp8);
+
+/// weights * inputs + bias, for some rows of one of the stacked matrices.
+std::vector<Dot> project(const LinearTensors& linear, int which, const Vector& inputs,
+                         const std::vector<int64_t>& rows);
+
+/// One head of `qkv`, normed if there is a gain, and rotated to `position`.
+Vector turned_head(const DecodeSpec& spec, const Vector& qkv, int head, const Vector& gain, int position);
+
+/// One query's output over a cache whose last position is its own.
+Vector attend(const Vector& query, const CachedHead& cache, int window, std::optional<double> sink);
+
+/// The weights of the chosen experts.
+Vector expert_weights(const Vector& logits, const std::vector<int>& experts, bool renormalise);
+
+}  // namespace rankbench::reference

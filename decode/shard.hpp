@@ -1,34 +1,26 @@
 // How tensor parallelism divides a model.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "decode/arm.hpp"
 #include "decode/model.hpp"
 
 namespace rankbench {
 
-/// One way to serve a model.
-struct Arm {
-  int degree = 1;
-  Format precision = kBf16;  // of attention and MLP or expert matrices; everything else is BF16
-
-  [[nodiscard]] std::string name(char separator = ':') const;
-  bool operator==(const Arm&) const = default;
+/// A stretch of one axis.
+struct Slice {
+  int first = 0;
+  int count = 0;
 };
-
-/// "tp1:fp8,tp2:bf16". Throws UsageError.
-std::vector<Arm> parse_arms(std::string_view text);
 
 /// One rank's part: whole heads, a slice of every MLP or expert, and a slice of the vocabulary.
 struct Shard {
   int degree = 1;
   int index = 0;
-  int heads = 0;
-  int kv_heads = 0;
-  int mlp_width = 0;
-  int vocabulary = 0;
+  Slice heads;
+  Slice kv_heads;     // where there are fewer than shards, several shards hold the same one
+  Slice mlp;          // starts at a whole block of the arm's format, so the last shards may get less
+  int mlp_width = 0;  // the same on every shard: what `mlp` leaves of it is zeros
+  Slice vocabulary;
 
   /// Only one shard adds the residual and the output biases, so that the all-reduce counts them once.
   [[nodiscard]] bool leads() const { return index == 0; }
@@ -36,7 +28,22 @@ struct Shard {
 
 std::vector<int> valid_degrees(const Model& model);
 
-/// Throws UsageError, listing the degrees that work, if `degree` does not divide the model.
-Shard shard_of(const Model& model, int degree, int index);
+/// Throws UsageError, listing the degrees that work, if the arm's does not divide the model.
+Shard shard_of(const Model& model, const Arm& arm, int index);
+
+/// Prefill goes over the layers with at most this many tokens at a time, which bounds its workspace.
+constexpr int kPassTokens = 4096;
+
+/// All that decides what one rank computes.
+struct DecodeSpec {
+  Model model;
+  Arm arm;
+  Shard shard;
+  int batch = 1;
+  int context = 0;   // positions that start out in the KV cache, or that prefill puts there
+  int capacity = 0;  // positions that it has room for
+  uint64_t seed = 0;
+  int pass_tokens = kPassTokens;
+};
 
 }  // namespace rankbench

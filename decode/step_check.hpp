@@ -1,18 +1,18 @@
 #pragma once
 
 #include "core/check.hpp"
-#include "decode/step_trace.hpp"
-#include "decode/tensors.hpp"
-#include "ranks/group.hpp"
+#include "decode/layers.hpp"
 
 namespace rankbench {
 
-/// All shards' slices end to end, on every member.
-std::vector<float> gather_logits(const Group& shards, const std::vector<float>& own);
+/// One sequence's logits from all shards, end to end, on every member.
+std::vector<float> gather_logits(const DecodeSpec& spec, const Group& shards, const StepTrace& trace, int sequence = 0);
 
-/// Checks one step, taken at the spec's context, at the model's full width: the embedding, the first and the last
-/// layer from the inputs that the device had, sampled logits, and the token fed back. `shards` holds all of them, or
-/// this one alone if it ran disconnected; every member must call.
-Check check_step(const DecodeSpec& spec, const Group& shards, const StepTrace& trace);
+/// Checks the step or the prompt that was just traced, at the model's full width and the real context. Each stage of
+/// the first and the last layer is compared with fp64 from the inputs that the device had: all its rows for the last
+/// token, and a sample of them for the others. So are the embedding, the cache, the experts chosen, the all-reduces,
+/// sampled logits and the tokens fed back. `shards` holds all of them, or this one alone if it ran disconnected; every
+/// member must call.
+Check check_step(const ShardState& state, const Group& shards, const StepTrace& trace);
 
 }  // namespace rankbench

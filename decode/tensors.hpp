@@ -1,32 +1,31 @@
-// The model's synthetic tensors, as windows for one shard. Nothing here allocates.
+// One shard's matrices, as windows of the model's synthetic or stored tensors. Nothing here allocates or reads weights.
 #pragma once
+
+#include <functional>
 
 #include "decode/shard.hpp"
 
 namespace rankbench {
 
-/// All that decides what one rank computes.
-struct DecodeSpec {
-  Model model;
-  Format precision = kBf16;
-  Shard shard;
-  int context = 0;   // positions that start out in the KV cache
-  int capacity = 0;  // positions that it has room for
-  uint64_t seed = 0;
-};
-
-/// A tensor that the model or the shard does not have is empty.
+/// A vector is one column. A tensor that the model or the shard does not have is empty.
 struct Tensor {
   Format format = kBf16;
-  Synthetic source;
-  int64_t rows = 0;
+  int stacked = 0;  // matrices, one for each expert
+  int rows = 0;     // of each, with padding
   int cols = 0;
+  int used_rows = 0;  // without it
+  int used_cols = 0;
+  std::function<std::vector<WeightPart>(int which)> parts;
 
-  [[nodiscard]] int64_t elements() const { return rows * cols; }
-  [[nodiscard]] int64_t bytes() const { return format.matrix_bytes(rows, cols); }
+  [[nodiscard]] bool empty() const { return stacked == 0; }
+  [[nodiscard]] int64_t elements() const { return int64_t{stacked} * used_rows * used_cols; }
+
+  /// The format's own size.
+  [[nodiscard]] int64_t bytes() const {
+    return format.matrix_bytes(int64_t{stacked} * used_rows, round_up(used_cols, format.block_cols()));
+  }
 };
 
-/// The bias has one element for each row of the weights.
 struct LinearTensors {
   Tensor weights;
   Tensor bias;
@@ -34,17 +33,21 @@ struct LinearTensors {
 
 struct LayerTensors {
   Tensor attention_gain;
-  LinearTensors query;
-  LinearTensors key;
-  LinearTensors value;
+  LinearTensors qkv;
+  Tensor query_gain;
+  Tensor key_gain;
   Tensor sinks;
   LinearTensors output;
   Tensor mlp_gain;
   LinearTensors router;
-  LinearTensors gate_up;  // experts stacked; even rows are gates
+  LinearTensors gate_up;  // even rows are gates
   LinearTensors down;
-  Tensor cached_keys;  // [kv head][capacity] rows: stands for a prompt that was already read
-  Tensor cached_values;
+
+  /// Those that every token reads, and those that hold the MLP or all the experts.
+  [[nodiscard]] std::vector<const Tensor*> shared() const;
+  [[nodiscard]] std::vector<const Tensor*> of_mlps() const {
+    return {&gate_up.weights, &gate_up.bias, &down.weights, &down.bias};
+  }
 };
 
 struct ModelTensors {
@@ -52,21 +55,19 @@ struct ModelTensors {
   std::vector<LayerTensors> layers;
   Tensor final_gain;
   Tensor head;
+  bool head_is_embedding = false;  // so that it takes no memory of its own
 };
 
 ModelTensors tensors_of(const DecodeSpec& spec);
 
+/// Throws UsageError, naming the tensor, unless the model's checkpoint has exactly the weights that its config asks
+/// for.
+void check_tensors(const Model& model);
+
 /// The token that is fed at `position` when the step's own choice is not.
-int synthetic_token(const DecodeSpec& spec, int position);
+int synthetic_token(const DecodeSpec& spec, int sequence, int position);
 
-struct Footprint {
-  int64_t parameters = 0;
-  int64_t parameters_per_token = 0;  // without the embedding and the experts that a token is not routed to
-  int64_t weight_bytes = 0;
-  int64_t weight_bytes_per_token = 0;
-  int64_t cache_bytes = 0;
-};
-
-Footprint footprint_of(const DecodeSpec& spec);
+/// [kv head][capacity] rows that stand for a prompt that was already read.
+Synthetic synthetic_cache(const DecodeSpec& spec, int layer, int sequence, bool of_values);
 
 }  // namespace rankbench

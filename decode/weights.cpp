@@ -1,63 +1,67 @@
 #include "decode/weights.hpp"
 
+#include <chrono>
+
 namespace rankbench {
 
-ShardWeights::ShardWeights(Device& device, const ModelTensors& tensors)
-    : device_(device),
-      embedding_(make_array({tensors.embedding})),
-      final_gain_(make_array({tensors.final_gain})),
-      head_(make_linear({{tensors.head, {}}})) {
+ShardWeights::ShardWeights(Device& device, const DecodeSpec& spec) : device_(device) {
+  const auto start = std::chrono::steady_clock::now();
+  const ModelTensors tensors = tensors_of(spec);
+  Weights table = make_matrix(tensors.embedding);
+  embedding_ = static_cast<Bf16Bits*>(table.data);
+  table.data = static_cast<Bf16Bits*>(table.data) + int64_t{spec.shard.vocabulary.first} * table.cols;
+  table.rows = spec.shard.vocabulary.count;
+  head_ = tensors.head_is_embedding ? table : make_matrix(tensors.head);
+  final_gain_ = make_array(tensors.final_gain);
   for (const LayerTensors& layer : tensors.layers) {
-    layers_.push_back({.attention_gain = make_array({layer.attention_gain}),
-                       .qkv = make_linear({layer.query, layer.key, layer.value}),
-                       .sinks = make_array({layer.sinks}),
-                       .output = make_linear({layer.output}),
-                       .mlp_gain = make_array({layer.mlp_gain}),
-                       .router = make_linear({layer.router}),
-                       .gate_up = make_linear({layer.gate_up}),
-                       .down = make_linear({layer.down}),
-                       .keys = make_array({layer.cached_keys}),
-                       .values = make_array({layer.cached_values})});
+    layers_.push_back({.attention_gain = make_array(layer.attention_gain),
+                       .qkv = make_linear(layer.qkv),
+                       .query_gain = make_array(layer.query_gain),
+                       .key_gain = make_array(layer.key_gain),
+                       .sinks = make_array(layer.sinks),
+                       .output = make_linear(layer.output),
+                       .mlp_gain = make_array(layer.mlp_gain),
+                       .router = make_linear(layer.router),
+                       .gate_up = make_linear(layer.gate_up),
+                       .down = make_linear(layer.down)});
   }
+  device.synchronize();
+  least_free_bytes_ = device.free_bytes();
+  last_upload_ = {};
+  seconds_to_make_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-Bf16Bits* ShardWeights::make_array(const std::vector<Tensor>& parts) {
-  int64_t elements = 0;
-  for (const Tensor& part : parts) elements += part.elements();
-  if (elements == 0) return nullptr;
-  Bf16Bits* start = arrays_.emplace_back(device_, elements).data();
-  Bf16Bits* next = start;
-  for (const Tensor& part : parts) {
-    device_.run(
-        Synthesize{.format = kBf16, .source = part.source, .rows = part.rows, .cols = part.cols, .blocks = next});
-    next += part.elements();
-  }
-  return start;
+void* ShardWeights::allocate_zeros(int64_t bytes) {
+  memory_.emplace_back(device_, bytes).fill_bytes(0);
+  return memory_.back().data();
 }
 
-Linear ShardWeights::make_linear(const std::vector<LinearTensors>& parts) {
-  int64_t rows = 0;
-  std::vector<Tensor> biases;
-  for (const LinearTensors& part : parts) {
-    rows += part.weights.rows;
-    biases.push_back(part.bias);
+Weights ShardWeights::make_matrix(const Tensor& tensor) {
+  if (tensor.empty()) return {};
+  Weights weights{tensor.format, int64_t{tensor.stacked} * tensor.rows, tensor.cols};
+  weights.data = allocate_zeros(weights.rows * device_.weight_row_bytes(tensor.format, tensor.cols));
+  if (tensor.format.has_row_scales())
+    weights.row_scales = static_cast<float*>(allocate_zeros(weights.rows * int64_t{sizeof(float)}));
+  for (int which = 0; which < tensor.stacked; ++which) {
+    for (WeightPart& part : tensor.parts(which)) {
+      part.first_row += int64_t{which} * tensor.rows;
+      last_upload_ = device_.prepare(Quantise{part, weights});
+      last_upload_();
+    }
   }
-  if (rows == 0) return {};
-  Matrix& matrix = matrices_.emplace_back(device_, parts.front().weights.format, rows, parts.front().weights.cols);
-  int64_t first_row = 0;
-  for (const LinearTensors& part : parts) {
-    matrix.synthesize(first_row, part.weights.rows, part.weights.source);
-    first_row += part.weights.rows;
-  }
-  return {matrix.view(), make_array(biases)};
+  return weights;
+}
+
+Weights ShardWeights::make_linear(const LinearTensors& tensors) {
+  Weights weights = make_matrix(tensors.weights);
+  weights.bias = make_array(tensors.bias);
+  return weights;
 }
 
 std::vector<MemoryRange> ShardWeights::ranges() const {
   std::vector<MemoryRange> ranges;
-  for (const Array<Bf16Bits>& array : arrays_) ranges.push_back(array.range());
-  for (const Matrix& matrix : matrices_) {
-    for (const MemoryRange& range : matrix.ranges()) ranges.push_back(range);
-  }
+  ranges.reserve(memory_.size());
+  for (const Array<uint8_t>& array : memory_) ranges.push_back(array.range());
   return ranges;
 }
 

@@ -1,14 +1,15 @@
-add_library(rankbench_kernels STATIC matrix.cpp formats/format.cpp reference/reference.cpp reference/replica.cpp
-            cuda/matvec_plan.cpp
+add_library(rankbench_kernels STATIC matrix.cpp formats/format.cpp formats/quantise.cpp reference/reference.cpp reference/replica.cpp
+            cuda/matvec_plan.cpp cuda/stream_plan.cpp
             cpu/attention.cpp cpu/avx2.cpp cpu/cpu_device.cpp cpu/evict.cpp cpu/gemm.cpp cpu/host_facts.cpp
-            cpu/matvec.cpp cpu/memory.cpp cpu/portable.cpp cpu/selection.cpp)
+            cpu/matvec.cpp cpu/memory.cpp cpu/portable.cpp cpu/projections.cpp cpu/selection.cpp)
 target_link_libraries(rankbench_kernels PUBLIC rankbench_results PRIVATE OpenMP::OpenMP_CXX PkgConfig::OpenBLAS)
 
 if(RANKBENCH_HAS_CUDA)
   # A target of its own, so that other architectures can be compiled without the rest.
   add_library(rankbench_cuda_kernels OBJECT cuda/attention.cu cuda/bandwidth.cu cuda/clock.cu cuda/matvec.cu
-              cuda/matvec_tokens.cu cuda/selection.cu cuda/weights.cu)
-  target_sources(rankbench_kernels PRIVATE cuda/cuda_device.cpp cuda/gemm.cpp cuda/gpu.cpp
+              cuda/matvec_tokens.cu cuda/one_token.cu cuda/prompt_attention.cu cuda/quantise.cu cuda/routing.cu
+              cuda/selection.cu cuda/token_rows.cu cuda/token_tiles.cu cuda/weights.cu)
+  target_sources(rankbench_kernels PRIVATE cuda/cuda_device.cpp cuda/gemm.cpp cuda/gpu.cpp cuda/projections.cpp
                  $<TARGET_OBJECTS:rankbench_cuda_kernels>)
   target_link_libraries(rankbench_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt)
 else()

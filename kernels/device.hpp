@@ -30,6 +30,9 @@ class Device {
   /// The size of MatrixView::packed.
   [[nodiscard]] virtual int64_t packed_bytes(Format format, int64_t rows, int cols) const = 0;
 
+  /// The distance between rows of Weights::data.
+  [[nodiscard]] virtual int64_t weight_row_bytes(Format format, int cols) const = 0;
+
   /// Does all planning, tuning and allocation, so that none of it is ever timed.
   virtual Launch prepare(const Operation& operation) = 0;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,11 @@ inline Launch in_sequence(std::vector<Launch> launches) {
   return [launches = std::move(launches)] {
     for (const Launch& launch : launches) launch();
   };
+}
+
+/// The launch, as an owner of memory that it uses.
+inline Launch keeping(std::shared_ptr<void> memory, Launch launch) {
+  return [memory = std::move(memory), launch = std::move(launch)] { launch(); };
 }
 
 }  // namespace rankbench

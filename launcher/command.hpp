@@ -27,6 +27,7 @@ struct Command {
 
 Command run_command();
 Command decode_command();
+Command model_command();
 Command report_command();
 Command compare_command();
 Command list_command();

@@ -4,6 +4,7 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "kernels/operations.hpp"
 
 namespace rankbench {
 namespace {

@@ -2,8 +2,9 @@
 #include <fmt/ranges.h>
 
 #include "core/text.hpp"
+#include "decode/footprint.hpp"
 #include "decode/link.hpp"
-#include "decode/tensors.hpp"
+#include "decode/model_source.hpp"
 #include "kernels/backends.hpp"
 #include "launcher/command.hpp"
 #include "launcher/run_options.hpp"
@@ -44,7 +45,7 @@ std::string list_formats() {
 std::string list_models() {
   std::vector<TableRow> rows;
   for (const Model& model : preset_models()) {
-    const Footprint footprint = footprint_of({.model = model, .shard = shard_of(model, 1, 0)});
+    const Footprint footprint = footprint_of({.model = model, .shard = shard_of(model, {}, 0)});
     rows.push_back({"", model.name, fmt::format("{} parameters", footprint.parameters),
                     fmt::format("TP {}", fmt::join(valid_degrees(model), ", "))});
   }

@@ -89,11 +89,11 @@ Run start_of_run(const Job& job, const RunOptions& options, const SeatedRank& se
 
 }  // namespace
 
-int measure(const Job& job, const std::optional<std::string>& only_suite) {
+int measure(const Job& job, const std::vector<std::string>& only_suites) {
   const Group& world = job.world;
   RunOptions options;
   world.agree([&] { options = read_run_options(job.flags, world.size()); });
-  if (only_suite) options.suites = {*only_suite};
+  if (!only_suites.empty()) options.suites = only_suites;
 
   const SeatedRank seated = seat_ranks(job);
   Device& device = *seated.device;

@@ -4,7 +4,7 @@
 
 namespace rankbench {
 
-/// The whole of a measuring command: plans, runs, saves and reports. `only_suite` overrides --suite.
-int measure(const Job& job, const std::optional<std::string>& only_suite);
+/// The whole of a measuring command: plans, runs, saves and reports. `only_suites` overrides --suite.
+int measure(const Job& job, const std::vector<std::string>& only_suites = {});
 
 }  // namespace rankbench

@@ -11,7 +11,7 @@ Command run_command() {
           "The main job: checked kernels on every rank, all-reduce, and TP1 FP8 against TP2 BF16",
           flags,
           [](const Command& command, const std::vector<std::string>& arguments) {
-            return run_job(command, arguments, [](const Job& job) { return measure(job, std::nullopt); });
+            return run_job(command, arguments, [](const Job& job) { return measure(job); });
           }};
 }
 

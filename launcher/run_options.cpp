@@ -4,7 +4,7 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
-#include "decode/link.hpp"
+#include "launcher/decode_options.hpp"
 #include "launcher/job.hpp"
 #include "launcher/kernel_options.hpp"
 
@@ -12,8 +12,6 @@ namespace rankbench {
 namespace {
 
 constexpr int kMostSamples = 100'000;
-constexpr int kMostContext = 131'072;
-constexpr int kMostSteps = 32'768;
 constexpr double kMostSlowdown = 1000;
 
 Drill read_drill(const std::string& text, int world_size) {
@@ -41,24 +39,10 @@ Drill read_drill(const std::string& text, int world_size) {
   return drill;
 }
 
-DecodeOptions read_decode_options(const Flags& flags) {
-  DecodeOptions options;
-  if (const auto model = flags.text("model")) options.model = find_model(*model);
-  if (const auto arms = flags.text("arms")) options.arms = parse_arms(*arms);
-  if (const auto batch = flags.text("batch"); batch && parse_integer(*batch) != 1) {
-    throw UsageError(fmt::format("--batch takes only 1, not '{}': decode runs one sequence", *batch));
-  }
-  options.context = flags.integer("context", 0, kMostContext).value_or(options.context);
-  options.steps = flags.integer("steps", 1, kMostSteps).value_or(options.steps);
-  options.link = lower_case(flags.text("link").value_or(options.link));
-  if (options.link != "auto" && options.link != "none") find_link(options.link);
-  return options;
-}
-
 }  // namespace
 
 std::vector<FlagSpec> selection_flags() {
-  return {{"suite", "A,B|all", "bandwidth, matvec, moe, gemm, collective, decode (default: a part of each)"},
+  return {{"suite", "A,B|all", "bandwidth, matvec, moe, gemm, collective, decode (default: a part of each), prefill"},
           {"filter", "REGEX", "only the cases whose names contain a match"},
           {"shapes", "ROWSxCOLS,...", "your own matvec shapes"},
           {"formats", "A,B", "matvec formats (default all that divide the columns)"},
@@ -68,19 +52,14 @@ std::vector<FlagSpec> selection_flags() {
 }
 
 std::vector<FlagSpec> measuring_flags() {
-  std::vector<FlagSpec> flags{
-      {"model", "NAME", "the model to decode (default gpt-oss-20b on GPUs, tiny-moe on CPUs)"},
-      {"arms", "LIST", "the ways to serve it (default tp1:fp8,tp2:bf16)"},
-      {"batch", "1", "sequences decoded together; only 1"},
-      {"context", "N", fmt::format("positions already in the KV cache (default {})", kDefaultContext)},
-      {"steps", "N", fmt::format("decode steps, each one sample (default {})", kDefaultSteps)},
-      {"link", "NAME|auto|none", "the all-reduce times for an arm with more GPUs than the job (default auto)"},
-      {"out", "DIR", "the run's folder (default a new rankbench-DATE-TIME)"},
-      {"json", "", "print run.json, and nothing else, on standard output"},
-      {"trials", "N", fmt::format("samples of each case but decode (default {})", kDefaultTrials)},
-      {"warmup", "N", "samples to discard first (default: until the rate settles)"},
-      {"seed", "N", "decides all weights and inputs (default 1)"},
-      {"inject", "KIND@RANK", "a drill: corrupt@1, hang@1, crash@1 or slow@1:10"}};
+  std::vector<FlagSpec> flags = decode_flags();
+  flags.insert(flags.end(),
+               {{"out", "DIR", "the run's folder (default a new rankbench-DATE-TIME)"},
+                {"json", "", "print run.json, and nothing else, on standard output"},
+                {"trials", "N", fmt::format("samples of each case but decode (default {})", kDefaultTrials)},
+                {"warmup", "N", "samples to discard first (default: until the rate settles)"},
+                {"seed", "N", "decides all weights and inputs (default 1)"},
+                {"inject", "KIND@RANK", "a drill: corrupt@1, hang@1, crash@1 or slow@1:10"}});
   for (const FlagSpec& flag : job_flags()) flags.push_back(flag);
   return flags;
 }

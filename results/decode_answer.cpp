@@ -13,7 +13,7 @@ namespace {
 
 ArmSummary summarize_arm(const CaseRecords& records) {
   const Params& params = records.front()->params;
-  ArmSummary arm{.label = fmt::format("TP{} {}", params.integer("tp"), upper_case(params.text("precision"))),
+  ArmSummary arm{.label = label_of(params.text("arm")),
                  .arm = params.text("arm"),
                  .gpus = std::max(1, params.small_integer("tp")),
                  .basis = records.front()->basis};
@@ -28,6 +28,9 @@ ArmSummary summarize_arm(const CaseRecords& records) {
     const Status status = records.front()->status;
     arm.why_untimed = status == Status::kWrong ? "gave a wrong result"
                                                : (status == Status::kError ? "ended in an error" : "was skipped");
+    if (const int64_t needed = params.integer("bytes_needed"); needed > 0) {
+      arm.why_untimed = fmt::format("does not fit in memory: it needs {} a rank", format_bytes(needed));
+    }
   } else if (!arm.p50) {
     arm.why_untimed = arm.basis == Basis::kShared ? "was checked on a shared GPU, without times" : "has no known link";
   }
@@ -113,18 +116,39 @@ void decide(DecodeAnswer& answer) {
 
 }  // namespace
 
+std::string label_of(const std::string& arm) {
+  std::string label = upper_case(arm);
+  std::replace_if(
+      label.begin(), label.end(), [](char letter) { return letter == ':' || letter == '+'; }, ' ');
+  return label;
+}
+
 std::vector<DecodeAnswer> answer_decode(const std::vector<Record>& results) {
+  using Question = std::tuple<std::string, int64_t, int64_t>;
   std::vector<DecodeAnswer> answers;
-  std::map<std::tuple<std::string, int64_t, int64_t>, size_t> places;
+  std::map<Question, size_t> places;
+  std::map<std::pair<Question, std::string>, std::optional<double>> first_tokens;
   for (const CaseRecords& records : group_by_case(results)) {
     const Params& params = records.front()->params;
-    if (records.front()->suite != "decode") continue;
-    const DecodeAnswer question{params.text("model"), params.integer("batch"), params.integer("context")};
-    const auto [place, is_new] = places.try_emplace({question.model, question.batch, question.context}, answers.size());
-    if (is_new) answers.push_back(question);
-    answers[place->second].arms.push_back(summarize_arm(records));
+    const std::string& suite = records.front()->suite;
+    if (suite != "decode" && suite != "prefill") continue;
+    const auto& [model, batch, context] =
+        Question{params.text("model"), params.integer("batch"), params.integer("context")};
+    const ArmSummary arm = summarize_arm(records);
+    if (suite == "prefill") {
+      first_tokens[{{model, batch, context}, arm.arm}] = arm.p50;
+      continue;
+    }
+    const auto [place, is_new] = places.try_emplace({model, batch, context}, answers.size());
+    if (is_new) answers.push_back({model, batch, context});
+    answers[place->second].arms.push_back(arm);
   }
-  for (DecodeAnswer& answer : answers) decide(answer);
+  for (DecodeAnswer& answer : answers) {
+    for (ArmSummary& arm : answer.arms)
+      arm.first_token = first_tokens[{{answer.model, answer.batch, answer.context}, arm.arm}];
+    answer.gains = gains_among(answer.arms);
+    decide(answer);
+  }
   return answers;
 }
 

@@ -23,9 +23,27 @@ struct ArmSummary {
   std::optional<double> p90;
   std::optional<double> p99;
   std::string why_untimed;
+  std::optional<double> first_token;  // the median of its prefill case
 
   [[nodiscard]] std::optional<double> metric(const std::string& key) const { return median_metric(records, key); }
 };
+
+/// How many times as fast one arm is as another that differs from it in one way.
+struct Gain {
+  enum class Cause { kPrecision, kGpus };
+
+  Cause cause;
+  std::string from;  // "tp1:bf16"
+  std::string to;
+  double speedup;
+  Basis basis;
+};
+
+/// Each arm against BF16 at its own degree, and against its own precision at the lowest degree, where those ran.
+std::vector<Gain> gains_among(const std::vector<ArmSummary>& arms);
+
+/// "TP1 FP8 W8A8", from "tp1:fp8+w8a8".
+std::string label_of(const std::string& arm);
 
 struct DecodeAnswer {
   std::string model;
@@ -37,6 +55,7 @@ struct DecodeAnswer {
   std::optional<double> gap;                 // the slower arm's time over the faster one's, less 1
   std::optional<double> break_even_seconds;  // of one all-reduce; not positive if even a free one would lose
   std::string sentence;
+  std::vector<Gain> gains;
 };
 
 /// One answer for each model, batch and context. The answers point into `results`.

@@ -3,11 +3,11 @@
 #include <fmt/chrono.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <sstream>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "core/text_file.hpp"
 #include "core/units.hpp"
 #include "results/schema.hpp"
 
@@ -25,24 +25,6 @@ void write_through(std::FILE* file, const std::string& text, const fs::path& pat
       fsync(fileno(file)) != 0) {
     throw std::system_error(errno, std::generic_category(), fmt::format("cannot write {}", path.string()));
   }
-}
-
-std::string read_text(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw UsageError(std::generic_category().message(errno));
-  std::error_code size_unknown;
-  const bool too_large = fs::file_size(path, size_unknown) > kLargestFile && !size_unknown;
-  std::string text;
-  std::vector<char> piece(kMiB);
-  while (file && !too_large && text.size() <= kLargestFile) {
-    file.read(piece.data(), std::ssize(piece));
-    text.append(piece.data(), file.gcount());
-    if (text.substr(0, 4).find('\0') != std::string::npos) throw UsageError("it is UTF-16 or binary; save it as UTF-8");
-  }
-  if (too_large || text.size() > kLargestFile) throw UsageError("it is over the limit of 2 GiB");
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.empty()) throw UsageError("it is empty");
-  return text;
 }
 
 fs::path file_of_run(const fs::path& path) {
@@ -106,7 +88,7 @@ void RunFolder::finish(const Run& run) {
 Run load_run(const fs::path& path) {
   const fs::path file = file_of_run(path);
   try {
-    const std::string text = read_text(file);
+    const std::string text = read_text_file(file, kLargestFile);
     return lower_case(file.extension().string()) == ".jsonl" ? parse_journal(text) : parse_run(text);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("cannot read {}: {}", file.string(), error.what()));

@@ -42,6 +42,14 @@ Json or_null(const std::optional<T>& value) {
 }
 
 std::string to_json(const DecodeAnswer& answer) {
+  Json gains = Json::array();
+  for (const Gain& gain : answer.gains) {
+    gains.push_back({{"cause", gain.cause == Gain::Cause::kPrecision ? "precision" : "gpus"},
+                     {"from", gain.from},
+                     {"to", gain.to},
+                     {"speedup", gain.speedup},
+                     {"basis", name_of(gain.basis)}});
+  }
   return one_line({{"model", answer.model},
                    {"batch", answer.batch},
                    {"context", answer.context},
@@ -49,7 +57,8 @@ std::string to_json(const DecodeAnswer& answer) {
                    {"winner", or_null(answer.winner)},
                    {"gap", or_null(answer.gap)},
                    {"break_even_seconds", or_null(answer.break_even_seconds)},
-                   {"sentence", answer.sentence}});
+                   {"sentence", answer.sentence},
+                   {"gains", gains}});
 }
 
 template <class T>

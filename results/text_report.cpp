@@ -143,8 +143,9 @@ std::string render_text(const Run& run) {
   if (const std::string problems = render_problems(cases, hosts); !problems.empty()) text += "\n" + problems;
   text += "\n" + render_outcome(run, cases.size());
   const bool on_gpus = !run.ranks.empty() && run.ranks.front().device.is_gpu();
-  for (const DecodeAnswer& answer : answer_decode(run.results)) text += "\n" + render_decode(answer, on_gpus);
-  return text;
+  const std::vector<DecodeAnswer> answers = answer_decode(run.results);
+  for (const DecodeAnswer& answer : answers) text += "\n" + render_decode(answer, on_gpus);
+  return text + render_winners(answers);
 }
 
 }  // namespace rankbench

@@ -16,4 +16,7 @@ std::string render_formats(const std::vector<CaseRecords>& cases);
 /// One comparison: a column an arm, then the answer.
 std::string render_decode(const DecodeAnswer& answer, bool on_gpus);
 
+/// A table of winners for each model that ran at several batches or contexts; empty if none did.
+std::string render_winners(const std::vector<DecodeAnswer>& answers);
+
 }  // namespace rankbench

@@ -164,13 +164,19 @@ void CaseRun::summarize_samples(double ceiling) {
 
 Record CaseRun::run(double ceiling) {
   phase("connecting", [&] { team_.communicator(); });
-  phase("setting up", [&] {
-    workload_ = suite_.build(item_, bench_, team_);
+  const auto note_work = [&] {
     work_ = workload_->work();
     record_.bytes = work_.bytes;
     record_.flops = work_.flops;
+  };
+  phase("setting up", [&] {
+    workload_ = suite_.build(item_, bench_, team_);
+    note_work();
   });
-  phase("checking", [&] { check(); });
+  phase("checking", [&] {
+    check();
+    note_work();
+  });
   if (bench_.timed) {
     warm_up();
     measure(ceiling);

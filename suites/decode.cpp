@@ -1,67 +1,106 @@
-// Time per output token of a whole model, one case for each arm.
+// A whole model's time per output token and time to first token, for each arm, batch and context.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "decode/model_source.hpp"
 #include "suites/decode_workload.hpp"
 
 namespace rankbench {
 namespace {
 
-const Model& model_for(const RunOptions& options, const Machine& machine) {
+// About half a minute's work, so that a prefill's samples stay within the usual deadline.
+constexpr double kMostGpuPrefillFlops = 1e16;
+constexpr double kMostCpuPrefillFlops = 1e12;
+
+Model model_for(const RunOptions& options, const Machine& machine) {
   return options.decode.model ? *options.decode.model : find_model(machine.on_gpus ? "gpt-oss-20b" : "tiny-moe");
 }
 
-Arm arm_of(const Case& item) { return parse_arms(item.params.text("arm")).front(); }
+const char* name_of(Phase phase) { return phase == Phase::kDecode ? "decode" : "prefill"; }
 
-DecodeSpec spec_for(const Bench& bench, Arm arm, int shard_index) {
-  const Model& model = model_for(bench.options, bench.machine);
+struct ArmCase {
+  Phase phase;
+  Arm arm;
+  int batch;
+  int context;
+
+  static ArmCase of(const Case& item) {
+    return {item.name.starts_with("prefill/") ? Phase::kPrefill : Phase::kDecode,
+            parse_arms(item.params.text("arm")).front(), item.params.small_integer("batch"),
+            item.params.small_integer("context")};
+  }
+
+  [[nodiscard]] DecodeSpec spec(const Bench& bench, int shard_index) const {
+    const Model model = model_for(bench.options, bench.machine);
+    const int room = phase == Phase::kDecode ? std::max(bench.options.decode.steps, kComparedSteps) : 0;
+    return {model, arm, shard_of(model, arm, shard_index), batch, context, context + room, bench.options.seed};
+  }
+
+  [[nodiscard]] int64_t bytes(const Bench& bench) const {
+    return bytes_needed(spec(bench, 0), phase, bench.machine.on_gpus);
+  }
+
+  [[nodiscard]] Case as_case(const Model& model, int steps, const Machine& machine) const {
+    const bool decodes = phase == Phase::kDecode;
+    Case item{.name = fmt::format("{}/{}/tp{}-{}/b{}-c{}", name_of(phase), model.name, arm.degree, arm.precision.name(),
+                                  batch, context),
+              .params = {{{"model", model.name},
+                          {"arm", arm.name()},
+                          {"tp", arm.degree},
+                          {"precision", arm.precision.name()},
+                          {"fp8_head", arm.fp8_head},
+                          {"fp8_activations", decodes ? arm.fp8_activations : arm.precision == kFp8},
+                          {"batch", batch},
+                          {"context", context},
+                          {"weights", model.kind_of_weights()}}},
+              .team_size = arm.degree <= machine.world_size ? arm.degree : 1,
+              .wants_ceiling = decodes,
+              .in_main_job = decodes};
+    for (const std::string& option : arm.options()) item.name += "/" + option;
+    if (decodes) item.params.values["steps"] = steps;
+    // Fewer steps are some of the default's samples; more reach contexts that it does not.
+    if (decodes && steps > kDefaultSteps) item.name += fmt::format("/s{}", steps);
+    return item;
+  }
+};
+
+std::optional<LinkProfile> link_for(const Bench& bench) {
   const DecodeOptions& options = bench.options.decode;
-  return {model,
-          arm.precision,
-          shard_of(model, arm.degree, shard_index),
-          options.context,
-          options.context + std::max(options.steps, kComparedSteps),
-          bench.options.seed};
-}
-
-int64_t bytes_needed(const Bench& bench, Arm arm) {
-  return Decoder::bytes_needed(bench.device, spec_for(bench, arm, 0));
-}
-
-const LinkProfile* link_for(const Bench& bench) {
-  const std::string& name = bench.options.decode.link;
-  if (name == "auto") return link_of_gpu(bench.device.info().name);
-  return name == "none" ? nullptr : &find_link(name);
+  return options.link_by_gpu ? link_of_gpu(bench.device.info().name) : options.link;
 }
 
 /// BF16 at the lowest degree that has the ranks and the memory.
-std::optional<Arm> baseline_arm(const Bench& bench) {
+std::optional<ArmCase> baseline_case(const Bench& bench, int context) {
   for (const int degree : valid_degrees(model_for(bench.options, bench.machine))) {
-    const Arm arm{degree, kBf16};
-    if (degree <= bench.machine.world_size && bytes_needed(bench, arm) <= bench.free_bytes) return arm;
+    const ArmCase candidate{Phase::kDecode, {degree, kBf16}, 1, context};
+    if (degree <= bench.machine.world_size && candidate.bytes(bench) <= bench.free_bytes) return candidate;
   }
   return std::nullopt;
 }
 
 /// One team runs it, and every rank gets the result.
-LogitBaseline make_baseline(Bench& bench) {
-  const std::optional<Arm> arm = baseline_arm(bench);
-  if (!arm) return {.why_none = "BF16 fits in memory at no TP degree that these ranks allow"};
-  Team& team = bench.teams.of_size(arm->degree);
-  const bool full = team.group().size() == arm->degree;
+LogitBaseline make_baseline(Bench& bench, int context) {
+  const std::optional<ArmCase> chosen = baseline_case(bench, context);
+  if (!chosen) return {.why_none = "BF16 fits in memory at no TP degree that these ranks allow"};
+  Team& team = bench.teams.of_size(chosen->arm.degree);
+  const bool full = team.group().size() == chosen->arm.degree;
   const auto leader = static_cast<int>(bench.world.min(full ? team.ranks().front() : bench.machine.world_size));
   const bool takes_part = team.ranks().front() == leader;
 
-  LogitBaseline baseline{.arm = upper_case(arm->name(' '))};
+  LogitBaseline baseline{.arm = fmt::format("TP{} BF16", chosen->arm.degree)};
   try {
     std::optional<Decoder> decoder;
     bench.world.agree([&] {
-      if (takes_part) team.communicator();
-      if (takes_part) decoder.emplace(bench.device, spec_for(bench, *arm, team.group().rank()));
+      if (!takes_part) return;
+      team.communicator();
+      decoder.emplace(bench.device, chosen->spec(bench, team.group().rank()))
+          .state()
+          .cache.fill_with_synthetic_prompts();
     });
     bench.world.agree([&] {
       if (decoder) baseline.sample = sample_logits(*decoder, team.group(), team.communicator(), nullptr);
@@ -74,71 +113,111 @@ LogitBaseline make_baseline(Bench& bench) {
   return baseline;
 }
 
-Case decode_case(const Model& model, Arm arm, const DecodeOptions& options, const Machine& machine) {
-  // Fewer steps are some of the default's samples; more reach contexts that it does not.
-  const std::string suffix = options.steps > kDefaultSteps ? fmt::format("/s{}", options.steps) : "";
-  return {.name = fmt::format("decode/{}/{}/b1-c{}{}", model.name, arm.name('-'), options.context, suffix),
-          .params = {{{"model", model.name},
-                      {"arm", arm.name()},
-                      {"tp", arm.degree},
-                      {"precision", arm.precision.name()},
-                      {"batch", 1},
-                      {"context", options.context},
-                      {"steps", options.steps},
-                      {"weights", "synthetic"}}},
-          .team_size = arm.degree <= machine.world_size ? arm.degree : 1};
+void skip_if_too_long(Case& item, const ArmCase& wanted, const Bench& bench) {
+  const double most = bench.machine.on_gpus ? kMostGpuPrefillFlops : kMostCpuPrefillFlops;
+  const double flops = wanted.phase == Phase::kPrefill ? prefill_flops(wanted.spec(bench, 0)) : 0;
+  if (flops <= most) return;
+  item.skip_reason = fmt::format("this prefill is {} a rank, over the limit of {}", format_quantity(flops, "FLOP"),
+                                 format_quantity(most, "FLOP"));
 }
 
-class DecodeSuite final : public Suite {
+class ModelSuite final : public Suite {
  public:
-  [[nodiscard]] std::string name() const override { return "decode"; }
+  explicit ModelSuite(Phase phase) : phase_(phase) {}
+
+  [[nodiscard]] std::string name() const override { return name_of(phase_); }
   [[nodiscard]] std::string description() const override {
-    return "time per output token: decode/MODEL/ARM/bBATCH-cCONTEXT";
+    return fmt::format("time {} token: {}/MODEL/ARM/bBATCH-cCONTEXT",
+                       phase_ == Phase::kDecode ? "per output" : "to first", name());
   }
 
   [[nodiscard]] std::vector<Case> cases(const RunOptions& options, const Machine& machine) const override {
-    const Model& model = model_for(options, machine);
+    const Model model = model_for(options, machine);
+    const DecodeOptions& wanted = options.decode;
     std::vector<Case> cases;
-    for (const Arm arm : options.decode.arms) {
-      shard_of(model, arm.degree, 0);  // refuses a degree that does not divide the model
-      cases.push_back(decode_case(model, arm, options.decode, machine));
+    for (const Arm& arm : wanted.arms) {
+      shard_of(model, arm, 0);  // refuses a degree that does not divide the model
+      for (const int batch : wanted.batches) {
+        for (const int context : wanted.contexts) {
+          if (phase_ == Phase::kDecode || context > 0)
+            cases.push_back(ArmCase{phase_, arm, batch, context}.as_case(model, wanted.steps, machine));
+        }
+      }
     }
     return cases;
   }
 
   void vet(std::vector<Case>& selected, const Bench& bench) const override {
-    std::vector<std::string> shortfalls;
-    for (Case& item : selected) {
-      const int64_t needed = bytes_needed(bench, arm_of(item));
-      if (needed <= bench.free_bytes) continue;
-      shortfalls.push_back(fmt::format("{} needs {}", arm_of(item).name(), format_bytes(needed)));
-      item.skip_reason = fmt::format("{} a rank, and {} is free", shortfalls.back(), format_bytes(bench.free_bytes));
+    if (const auto link = link_for(bench); link && link->of_cpus && bench.machine.on_gpus) {
+      throw UsageError("the --link run was on CPUs, and says nothing of these GPUs");
     }
-    if (shortfalls.size() < selected.size()) return;
+    std::map<std::string, int64_t> least_needed;  // by arm
+    bool any_fits = false;
+    for (Case& item : selected) {
+      const ArmCase wanted = ArmCase::of(item);
+      const int64_t needed = wanted.bytes(bench);
+      int64_t& least = least_needed.try_emplace(wanted.arm.name(), needed).first->second;
+      least = std::min(least, needed);
+      // A prefill that lacks only its workspace must not stop the decode that goes with it.
+      any_fits = any_fits ||
+                 ArmCase{Phase::kDecode, wanted.arm, wanted.batch, wanted.context}.bytes(bench) <= bench.free_bytes ||
+                 needed <= bench.free_bytes;
+      skip_if_too_long(item, wanted, bench);
+      if (needed <= bench.free_bytes) continue;
+      item.params.values["bytes_needed"] = needed;
+      item.skip_reason = fmt::format("{} needs {} a rank, and {} is free", wanted.arm.name(), format_bytes(needed),
+                                     format_bytes(bench.free_bytes));
+    }
+    if (any_fits) return;
+    std::vector<std::string> shortfalls;
+    shortfalls.reserve(least_needed.size());
+    for (const auto& [arm, needed] : least_needed)
+      shortfalls.push_back(fmt::format("{} needs {}", arm, format_bytes(needed)));
     throw UsageError(
-        fmt::format("no arm of {} fits in memory: {} a rank, and {} is free. Choose a smaller --model or "
+        fmt::format("no arm of {} fits in memory: {} a rank, and {} is free. Choose a smaller --model, --batch or "
                     "--context, or a higher TP degree in --arms",
                     selected.front().params.text("model"), join(shortfalls, ", "), format_bytes(bench.free_bytes)));
   }
 
   void set_up(const std::vector<Case>& selected, Bench& bench) override {
-    const auto is_measured = [](const Case& item) {
-      return item.skip_reason.empty() && item.team_size == arm_of(item).degree;
-    };
-    if (std::any_of(selected.begin(), selected.end(), is_measured)) baseline_ = make_baseline(bench);
+    free_bytes_before_ = bench.device.free_bytes();
+    const Case* previous = nullptr;
+    for (const Case& item : selected) {
+      if (!item.skip_reason.empty()) continue;
+      const ArmCase wanted = ArmCase::of(item);
+      if (previous != nullptr && ArmCase::of(*previous).arm == wanted.arm) hands_on_weights_.insert(previous->name);
+      previous = &item;
+      if (wanted.phase != Phase::kDecode || item.team_size != wanted.arm.degree || baselines_.contains(wanted.context))
+        continue;
+      baselines_[wanted.context] = make_baseline(bench, wanted.context);
+    }
   }
 
   std::unique_ptr<Workload> build(const Case& item, Bench& bench, Team& team) const override {
-    return std::make_unique<DecodeWorkload>(spec_for(bench, arm_of(item), team.group().rank()), bench, team, baseline_,
-                                            link_for(bench));
+    const ArmCase wanted = ArmCase::of(item);
+    ArmSetting setting{wanted.spec(bench, team.group().rank()), std::exchange(kept_weights_, nullptr), link_for(bench),
+                       free_bytes_before_};
+    if (kept_arm_ != wanted.arm) setting.weights.reset();
+    if (!setting.weights) setting.weights = std::make_shared<ShardWeights>(bench.device, setting.spec);
+    if (hands_on_weights_.contains(item.name)) kept_weights_ = setting.weights;
+    kept_arm_ = wanted.arm;
+    if (wanted.phase == Phase::kPrefill) return prefill_workload(setting, bench, team);
+    const auto baseline = baselines_.find(wanted.context);
+    return decode_workload(setting, baseline != baselines_.end() ? baseline->second : LogitBaseline{}, bench, team);
   }
 
  private:
-  LogitBaseline baseline_;
+  Phase phase_;
+  int64_t free_bytes_before_ = 0;
+  std::map<int, LogitBaseline> baselines_;  // by context
+  std::set<std::string> hands_on_weights_;  // cases that the next one shares its arm with
+  mutable std::shared_ptr<const ShardWeights> kept_weights_;
+  mutable Arm kept_arm_;
 };
 
 }  // namespace
 
-std::unique_ptr<Suite> decode_suite() { return std::make_unique<DecodeSuite>(); }
+std::unique_ptr<Suite> decode_suite() { return std::make_unique<ModelSuite>(Phase::kDecode); }
+std::unique_ptr<Suite> prefill_suite() { return std::make_unique<ModelSuite>(Phase::kPrefill); }
 
 }  // namespace rankbench

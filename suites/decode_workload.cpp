@@ -2,127 +2,130 @@
 
 #include <algorithm>
 
-#include "decode/step_check.hpp"
-#include "suites/replay.hpp"
-
 namespace rankbench {
+namespace {
 
-DecodeWorkload::DecodeWorkload(const DecodeSpec& spec, Bench& bench, Team& team, const LogitBaseline& baseline,
-                               const LinkProfile* link)
-    : device_(bench.device),
-      team_(team),
-      baseline_(baseline),
-      link_(link),
-      steps_(bench.options.decode.steps),
-      decoder_(device_, spec),
-      footprint_(footprint_of(spec)),
-      disconnected_(open_disconnected(device_)),
-      token_(device_, std::vector{0.0F}) {
-  // A real model's step pushes its own weights out of any cache; a small one needs help.
-  std::vector<Launch> untimed;
-  if (footprint_.weight_bytes_per_token < kCacheTurnovers * device_.info().cache_bytes) {
-    untimed.push_back(device_.prepare(Evict{decoder_.ranges()}));
+class DecodeWorkload final : public ArmWorkload {
+ public:
+  DecodeWorkload(const ArmSetting& setting, const LogitBaseline& baseline, Bench& bench, Team& team)
+      : ArmWorkload(setting, Phase::kDecode, bench, team),
+        baseline_(baseline),
+        steps_(bench.options.decode.steps),
+        experts_a_step_(spec().model.routed_mlps()) {
+    decoder_.state().cache.fill_with_synthetic_prompts();
   }
-  // So that no rank's sample includes waiting for another to arrive.
-  untimed.push_back(communicator().all_reduce(token_.data(), token_.data(), 1, kF32));
-  between_steps_ = in_sequence(untimed);
-}
 
-Work DecodeWorkload::work() const { return {footprint_.weight_bytes_per_token, 2 * footprint_.parameters_per_token}; }
+  [[nodiscard]] Work work() const override {
+    const double more_experts = experts_a_step_ - spec().model.routed_mlps();
+    return {footprint_.weight_bytes_per_token +
+                static_cast<int64_t>(more_experts * static_cast<double>(footprint_.expert_bytes)),
+            2 * footprint_.parameters_per_token * spec().batch};
+  }
 
-void DecodeWorkload::restart() { decoder_.set_state({synthetic_token(spec(), spec().context), spec().context}); }
-
-Check DecodeWorkload::check(bool corrupt) {
-  restart();
-  StepTrace trace = decoder_.trace_step(communicator());
-  step_ = decoder_.record_step(communicator());
-
-  // Stages come from the traced step and results from the recorded one, which is what gets timed: they agree only if
-  // both are right. Beyond two GPUs, NCCL may add in another order inside a graph, so there the traced results stay.
-  if (team_.group().size() <= 2 || !device_.info().is_gpu()) {
+  Check check(bool corrupt) override {
     restart();
-    decoder_.logits().fill_bytes(0xFF);
-    step_();
-  }
-  if (corrupt) damage_first_value(device_, decoder_.logits().data());
-  trace.logits = decoder_.logits().download();
-  trace.after = decoder_.state();
-  Check result = check_step(spec(), team_.group(), trace);
+    const StepTrace trace = decoder_.trace_step(communicator());
+    step_ = decoder_.record_step(communicator());
+    // Beyond two GPUs, NCCL may add in another order inside a graph, so there the traced results stay.
+    const bool repeats = team_.group().size() <= 2 || !bench_.machine.on_gpus;
+    Check result = check_against(trace, repeats ? in_sequence({[this] { restart(); }, step_}) : Launch(), corrupt);
 
-  if (!is_projected() && baseline_.why_none.empty()) {
-    logit_error_ =
-        logit_error(sample_logits(decoder_, team_.group(), communicator(), &baseline_.sample), baseline_.sample);
+    if (!is_projected() && baseline_.why_none.empty()) {
+      logit_error_ =
+          logit_error(sample_logits(decoder_, team_.group(), communicator(), &baseline_.sample), baseline_.sample);
+    }
+    if (spec().model.has_experts() && spec().batch > 1 && bench_.timed) count_experts_a_step();
+    return result;
   }
-  return result;
-}
 
-void DecodeWorkload::describe(Record& record) const {
-  int64_t memory = 0;
-  for (const MemoryRange& range : decoder_.ranges()) memory += range.bytes;
-  record.metrics["memory_bytes"] = static_cast<double>(memory);
-  record.metrics["collectives_per_token"] = spec().shard.degree > 1 ? collectives_per_token(spec().model) : 0;
-  if (is_projected()) {
-    if (record.basis == Basis::kMeasured) record.basis = Basis::kProjected;
-  } else if (logit_error_) {
-    record.metrics["logit_error"] = *logit_error_;
-    record.params.values["logit_baseline"] = baseline_.arm;
-  } else {
-    record.params.values["no_logit_baseline"] = baseline_.why_none;
+  void describe(Record& record) const override {
+    ArmWorkload::describe(record);
+    record.metrics["collectives_per_token"] = spec().shard.degree > 1 ? collectives_per_token(spec().model) : 0;
+    if (logit_error_) {
+      record.metrics["logit_error"] = *logit_error_;
+      record.params.values["logit_baseline"] = baseline_.arm;
+    } else if (!is_projected()) {
+      record.params.values["no_logit_baseline"] = baseline_.why_none;
+    }
   }
-}
 
-std::vector<double> DecodeWorkload::time_steps(const Stopwatch& stopwatch, const Launch& step, int count) {
-  std::vector<double> seconds;
-  while (std::ssize(seconds) < count) {
+  [[nodiscard]] int sample_count(int /*trials*/) const override { return steps_; }
+
+  std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
+    static_cast<void>(decoder_.take_distinct_experts());
+    std::vector<double> seconds = time_steps(stopwatch, step_, count);
+    distinct_experts_ = decoder_.take_distinct_experts();
+    return seconds;
+  }
+
+  void conclude(Record& record, const Stopwatch& stopwatch) override {
+    const bool communicated = spec().shard.degree > 1 && !is_projected();
+    const double compute = communicated ? time_alone(stopwatch, StepPart::kAllReduce) : median(record.samples);
+    if (spec().model.has_experts()) record.metrics["distinct_experts"] = distinct_experts_;
+    conclude_with(record, compute, traffic_of(spec(), {{spec().batch, 1}}), spec().batch);
+    if (bench_.options.decode.breakdown) break_down(record, stopwatch, compute);
+  }
+
+ private:
+  void restart() const { decoder_.set_synthetic_input(spec().context); }
+
+  /// A batch reads as many experts as its tokens choose between them, which only running it can tell.
+  void count_experts_a_step() {
     restart();
-    team_.group().barrier();
-    const int steps = std::min(steps_, count - static_cast<int>(seconds.size()));
-    const std::vector<double> more = stopwatch.time(steps, between_steps_, step);
-    seconds.insert(seconds.end(), more.begin(), more.end());
+    static_cast<void>(decoder_.take_distinct_experts());
+    experts_a_step_ = 0;
+    for (int step = 0; step < steps_; ++step) {
+      step_();
+      experts_a_step_ += decoder_.take_distinct_experts() / steps_;
+    }
   }
-  return seconds;
-}
 
-std::vector<double> DecodeWorkload::sample(const Stopwatch& stopwatch, int count) {
-  decoder_.take_distinct_experts();
-  std::vector<double> seconds = time_steps(stopwatch, step_, count);
-  distinct_experts_ = decoder_.take_distinct_experts();
-  return seconds;
-}
-
-void DecodeWorkload::add_link_time(Record& record) const {
-  const auto link_seconds =
-      link_ != nullptr ? link_->seconds_per_token(spec().model, spec().shard.degree) : std::nullopt;
-  if (!link_seconds) {
-    record.samples.clear();
-    record.reason = "no known link: only the time without communication was measured";
-    return;
+  std::vector<double> time_steps(const Stopwatch& stopwatch, const Launch& step, int count) {
+    std::vector<double> seconds;
+    while (std::ssize(seconds) < count) {
+      restart();
+      team_.group().barrier();
+      const int steps = std::min(steps_, count - static_cast<int>(seconds.size()));
+      const std::vector<double> more = stopwatch.time(steps, between_samples_, step);
+      seconds.insert(seconds.end(), more.begin(), more.end());
+    }
+    return seconds;
   }
-  for (double& sample : record.samples) sample += *link_seconds;
-  record.params.values["link"] = link_->name;
-  record.params.values["link_source"] = link_->source;
-}
 
-std::optional<Check> DecodeWorkload::recheck() {
-  Comparison comparison("finite", 0);
-  require_finite(comparison, decoder_.logits().download());
-  return comparison.result().passed() ? std::nullopt : std::optional(comparison.result());
-}
-
-void DecodeWorkload::conclude(Record& record, const Stopwatch& stopwatch) {
-  double compute = median(record.samples);
-  if (is_projected()) {
-    add_link_time(record);
-  } else if (spec().shard.degree > 1) {
-    compute = median(team_.group().max_each(time_steps(stopwatch, decoder_.record_step(*disconnected_), steps_)));
+  double time_alone(const Stopwatch& stopwatch, StepPart last_part) {
+    return median(
+        team_.group().max_each(time_steps(stopwatch, decoder_.record_step(*disconnected_, last_part), steps_)));
   }
-  record.metrics["compute_seconds"] = compute;
-  if (spec().model.has_experts()) record.metrics["distinct_experts"] = distinct_experts_;
-  if (record.samples.empty()) return;
-  const double seconds = median(record.samples);
-  record.metrics["tokens_per_second"] = 1 / seconds;
-  record.metrics["tokens_per_second_per_gpu"] = 1 / seconds / spec().shard.degree;
-  record.metrics["communication_share"] = std::max(0.0, 1 - compute / seconds);
+
+  /// Kernels overlap, so a part has no time of its own: each is given what it adds to the parts before it.
+  void break_down(Record& record, const Stopwatch& stopwatch, double compute) {
+    const bool parallel = spec().shard.degree > 1;
+    const double whole = parallel ? time_alone(stopwatch, StepPart::kAttention) : compute;
+    double before = 0;
+    const auto add = [&](const char* key, double seconds) {
+      record.metrics[key] = std::max(0.0, seconds - before);
+      before = std::max(before, seconds);
+    };
+    add("head_seconds", time_alone(stopwatch, StepPart::kHead));
+    add("mlp_seconds", time_alone(stopwatch, StepPart::kMlp));
+    add("projection_seconds", time_alone(stopwatch, StepPart::kProjections));
+    add("attention_seconds", whole);
+    if (!record.samples.empty()) add("all_reduce_seconds", median(record.samples));
+  }
+
+  LogitBaseline baseline_;
+  int steps_;
+  double experts_a_step_;  // in each layer
+  Launch step_;
+  std::optional<double> logit_error_;
+  double distinct_experts_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> decode_workload(const ArmSetting& setting, const LogitBaseline& baseline, Bench& bench,
+                                          Team& team) {
+  return std::make_unique<DecodeWorkload>(setting, baseline, bench, team);
 }
 
 }  // namespace rankbench

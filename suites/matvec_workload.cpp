@@ -42,8 +42,7 @@ class MatvecWorkload final : public Replay {
     std::vector<Launch> turns;
     for (const Matrix& copy : copies_) {
       float* output = outputs_.data() + std::ssize(turns) * tokens_ * rows_;
-      turns.push_back(
-          device().prepare(Matvec{{copy.view()}, {.values = inputs_.data()}, {.values = output}, tokens_, geometry}));
+      turns.push_back(device().prepare(Matvec{{copy.view()}, inputs_.data(), output, tokens_, geometry}));
     }
     return turns;
   }

@@ -115,9 +115,9 @@ class Experts final : public Replay {
           GatedMlp{.gate_up = gate_up_.linear(turn / turns_a_copy()),
                    .down = down_.linear(turn / turns_a_copy()),
                    .routing = {shape_.experts, shape_.top_k, ids_.data() + slot, shares_.data() + slot},
-                   .input = {.values = input_.data()},
+                   .input = input_.data(),
                    .activations = activations_.data() + slot * shape_.width,
-                   .output = {.values = outputs_.data() + turn * shape_.hidden},
+                   .output = outputs_.data() + turn * shape_.hidden,
                    .stages = stages_,
                    .gate_up_geometry = gate_up_geometry,
                    .down_geometry = down_geometry}));

@@ -7,9 +7,9 @@
 namespace rankbench {
 namespace {
 
-class Router final : public Replay {
+class RouterWorkload final : public Replay {
  public:
-  Router(MoeShape shape, const Bench& bench)
+  RouterWorkload(MoeShape shape, const Bench& bench)
       : Replay(bench.device),
         shape_(shape),
         source_(random_weights(bench.options.seed, "router", shape_.hidden)),
@@ -26,7 +26,7 @@ class Router final : public Replay {
     for (const Matrix& copy : copies_) {
       const int64_t slot = std::ssize(turns) * shape_.top_k;
       const TopK top_k{logits_.data(), {shape_.experts, shape_.top_k, ids_.data() + slot, shares_.data() + slot}};
-      const Matvec scores{{copy.view()}, {.values = input_.data()}, {.values = logits_.data()}};
+      const Matvec scores{{copy.view()}, input_.data(), logits_.data()};
       turns.push_back(in_sequence({device().prepare(scores), device().prepare(top_k)}));
     }
     arrange({bytes, 2L * shape_.experts * shape_.hidden, rotation.launches_per_sample}, std::move(turns),
@@ -73,7 +73,7 @@ class Router final : public Replay {
 }  // namespace
 
 std::unique_ptr<Workload> router_workload(MoeShape shape, const Bench& bench) {
-  return std::make_unique<Router>(shape, bench);
+  return std::make_unique<RouterWorkload>(shape, bench);
 }
 
 }  // namespace rankbench

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "decode/link.hpp"
 #include "decode/shard.hpp"
 
 namespace rankbench {
@@ -25,9 +26,12 @@ constexpr int kDefaultSteps = 128;
 struct DecodeOptions {
   std::optional<Model> model;  // otherwise the device's default
   std::vector<Arm> arms{{1, kFp8}, {2, kBf16}};
-  int context = kDefaultContext;
+  std::vector<int> batches{1};
+  std::vector<int> contexts{kDefaultContext};
   int steps = kDefaultSteps;
-  std::string link = "auto";  // or "none", or a profile's name
+  bool breakdown = false;
+  bool link_by_gpu = true;  // otherwise `link`, or none
+  std::optional<LinkProfile> link;
 };
 
 struct MatrixShape {

@@ -13,7 +13,8 @@
 namespace rankbench {
 namespace {
 
-constexpr std::array kSuites{bandwidth_suite, matvec_suite, moe_suite, gemm_suite, collective_suite, decode_suite};
+constexpr std::array kSuites{bandwidth_suite,  matvec_suite, moe_suite,    gemm_suite,
+                             collective_suite, decode_suite, prefill_suite};
 constexpr size_t kLongestFilter = 1000;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
@@ -58,6 +59,7 @@ Plan make_plan(const RunOptions& options, const Machine& machine) {
     std::erase_if(cases, [&](const Case& item) { return !seen.emplace(item.name, item.provider).second; });
     if (!cases.empty()) plan.push_back({std::move(suite), std::move(cases)});
   }
+  if (plan.empty() && options.filter.empty()) throw UsageError("--context 0 leaves nothing to prefill");
   if (plan.empty()) {
     throw UsageError(fmt::format("--filter '{}' matches no case{} on {}; `rankbench list` shows the cases",
                                  options.filter, wants_all ? "" : " of " + join(options.suites, ", "),

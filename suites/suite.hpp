@@ -57,6 +57,7 @@ std::unique_ptr<Suite> moe_suite();
 std::unique_ptr<Suite> gemm_suite();
 std::unique_ptr<Suite> collective_suite();
 std::unique_ptr<Suite> decode_suite();
+std::unique_ptr<Suite> prefill_suite();
 
 /// The case that measures each device's ceiling.
 constexpr const char* kCeilingCase = "bandwidth/read";

@@ -36,6 +36,7 @@ class Workload {
  public:
   virtual ~Workload() = default;
 
+  /// Asked again after the check, which may have learnt what depends on the data.
   [[nodiscard]] virtual Work work() const = 0;
 
   /// Runs what will be timed and compares its output with the reference; with `corrupt`, after damaging that output.

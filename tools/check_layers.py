@@ -18,7 +18,7 @@ LIBRARY_HOMES = {
     "nccl": {"collectives"},
     "mpi.h": {"ranks", "collectives"},
     "boost/": {"launcher"},
-    "nlohmann/": {"results", "ranks"},
+    "nlohmann/": {"results", "ranks", "decode"},
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')

@@ -1,4 +1,7 @@
-// Decode attention. Threads take whole query heads.
+// Attention, for one position or a prompt. Threads take whole KV heads of whole sequences, and multiply through
+// OpenBLAS.
+#include <cblas.h>
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
@@ -9,62 +12,108 @@
 namespace rankbench::cpu {
 namespace {
 
-struct HeadScratch {
-  std::vector<float> query;
-  std::vector<float> value;
-  std::vector<float> scores;  // by position
-};
+constexpr int kPositionsAtOnce = 32;  // bounds the scores that are held, so that memory is linear in the context
 
-void append_to_cache(const Attention& op, int position) {
-  for (int64_t head = 0; head < op.kv_heads; ++head) {
-    const float* key = op.qkv + (op.heads + head) * op.head_dim;
-    const float* value = key + int64_t{op.kv_heads} * op.head_dim;
-    const int64_t slot = (head * op.capacity + position) * op.head_dim;
-    for (int i = 0; i < op.head_dim; ++i) {
-      op.keys[slot + i] = float_to_bf16(op.rotated(key, i, position));
-      op.values[slot + i] = float_to_bf16(value[i]);
+/// One thread's work on one KV head at a time.
+class HeadAttention {
+ public:
+  HeadAttention(Cores cores, const Attention& op)
+      : op_(op),
+        widen_(cores.kernels->of_format(kBf16).widen),
+        group_(op.heads / op.kv_heads),
+        dim_(op.head_dim),
+        first_(op.first_visible(op.cursor->position)),
+        keys_(int64_t{op.cursor->position + op.pass.positions - first_} * dim_),
+        values_(keys_.size()),
+        queries_(int64_t{std::min(kPositionsAtOnce, op.pass.positions)} * group_ * dim_),
+        scores_(queries_.size() / dim_ * (keys_.size() / dim_)) {}
+
+  void run(int sequence, int kv_head) {
+    const int origin = op_.cursor->position;
+    const int64_t first_token = int64_t{sequence} * op_.pass.positions;
+    const int64_t cache = op_.cache_offset(op_.cursor->sequence + sequence, kv_head, 0);
+    for (int index = 0; index < op_.pass.positions; ++index) {
+      const int64_t slot = cache + int64_t{origin + index} * dim_;
+      turn(op_.head_input(first_token + index, op_.heads + kv_head), op_.key_gain, origin + index, queries_.data());
+      std::transform(queries_.begin(), queries_.begin() + dim_, op_.keys + slot, float_to_bf16);
+      const float* value = op_.head_input(first_token + index, op_.heads + op_.kv_heads + kv_head);
+      std::transform(value, value + dim_, op_.values + slot, float_to_bf16);
+    }
+    widen_(op_.keys + cache + first_ * dim_, keys_.data(), static_cast<int>(keys_.size()));
+    widen_(op_.values + cache + first_ * dim_, values_.data(), static_cast<int>(values_.size()));
+    for (int index = 0; index < op_.pass.positions; index += kPositionsAtOnce) {
+      attend(first_token + index, kv_head * group_, origin + index,
+             std::min(kPositionsAtOnce, op_.pass.positions - index));
     }
   }
-}
 
-void attend(const Attention& op, FormatKernels bf16, int64_t head, int position, HeadScratch& scratch) {
-  const int dim = op.head_dim;
-  const int64_t cache = head / (op.heads / op.kv_heads) * op.capacity * dim;
-  const int64_t first = op.first_visible(position);
-  const float scale = 1 / std::sqrt(static_cast<float>(dim));
-  for (int i = 0; i < dim; ++i) scratch.query[i] = op.rotated(op.qkv + head * dim, i, position) * scale;
-
-  const float sink = op.sinks != nullptr ? bf16_to_float(op.sinks[head]) : -INFINITY;
-  float largest = sink;
-  for (int64_t seen = first; seen <= position; ++seen) {
-    scratch.scores[seen] = bf16.dot(op.keys + cache + seen * dim, scratch.query.data(), dim);
-    largest = std::max(largest, scratch.scores[seen]);
+ private:
+  void turn(const float* head, const Bf16Bits* gain, int position, float* turned) const {
+    const float* angles = op_.rotation + int64_t{position} * dim_;
+    const float squares = cblas_sdot(dim_, head, 1, head, 1);
+    const float scale = 1 / std::sqrt(squares / static_cast<float>(dim_) + op_.norm_epsilon);
+    const auto normed = [&](int i) { return gain != nullptr ? head[i] * (scale * bf16_to_float(gain[i])) : head[i]; };
+    for (int i = 0, j = dim_ / 2; j < dim_; ++i, ++j) {
+      turned[i] = round_to_bf16(normed(i) * angles[i] - normed(j) * angles[j]);
+      turned[j] = round_to_bf16(normed(j) * angles[i] + normed(i) * angles[j]);
+    }
   }
 
-  float* out = op.out + head * dim;
-  const float* value = scratch.value.data();
-  std::fill_n(out, dim, 0.0F);
-  float total = std::exp(sink - largest);
-  for (int64_t seen = first; seen <= position; ++seen) {
-    const float weight = std::exp(scratch.scores[seen] - largest);
-    total += weight;
-    bf16.widen(op.values + cache + seen * dim, scratch.value.data(), dim);
-#pragma omp simd
-    for (int i = 0; i < dim; ++i) out[i] += weight * value[i];
+  /// Turns the scores from `first` up to `end` into weights, and clears the others.
+  static void weigh(float* scores, int count, int first, int end, float sink) {
+    const float largest = std::max(sink, *std::max_element(scores + first, scores + end));
+    float total = std::exp(sink - largest);
+    for (int i = first; i < end; ++i) total += scores[i] = std::exp(scores[i] - largest);
+    cblas_sscal(end - first, 1 / total, scores + first, 1);
+    std::fill(scores, scores + first, 0.0F);
+    std::fill(scores + end, scores + count, 0.0F);
   }
-  for (int i = 0; i < dim; ++i) out[i] /= total;
-}
+
+  /// The rows of queries and scores are [position][head of the group].
+  void attend(int64_t first_token, int first_head, int position, int positions) {
+    const int rows = positions * group_;
+    const int first = op_.first_visible(position);
+    const int seen = position + positions - first;
+    for (int row = 0; row < rows; ++row) {
+      turn(op_.head_input(first_token + row / group_, first_head + row % group_), op_.query_gain,
+           position + row / group_, &queries_[row * dim_]);
+    }
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, seen, dim_, 1 / std::sqrt(static_cast<float>(dim_)),
+                queries_.data(), dim_, &keys_[(first - first_) * dim_], dim_, 0, scores_.data(), seen);
+    for (int row = 0; row < rows; ++row) {
+      const int own = position + row / group_;
+      const float sink = op_.sinks != nullptr ? bf16_to_float(op_.sinks[first_head + row % group_]) : -INFINITY;
+      weigh(&scores_[int64_t{row} * seen], seen, op_.first_visible(own) - first, own + 1 - first, sink);
+    }
+    float* sums = queries_.data();
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, dim_, seen, 1, scores_.data(), seen,
+                &values_[(first - first_) * dim_], dim_, 0, sums, dim_);
+    for (int index = 0; index < positions; ++index, sums += group_ * dim_) {
+      std::transform(sums, sums + group_ * dim_, op_.out + ((first_token + index) * op_.heads + first_head) * dim_,
+                     float_to_bf16);
+    }
+  }
+
+  const Attention& op_;
+  WidenRow widen_;
+  int group_;
+  int dim_;
+  int first_;
+  std::vector<float> keys_;  // by position, from the first that the pass sees
+  std::vector<float> values_;
+  std::vector<float> queries_;
+  std::vector<float> scores_;
+};
 
 }  // namespace
 
 Launch prepare(Cores cores, const Attention& op) {
-  const std::vector<float> one_head(op.head_dim);
-  std::vector<HeadScratch> scratch(cores.threads, {one_head, one_head, std::vector<float>(op.capacity)});
-  return [cores, op, scratch, bf16 = cores.kernels->of_format(kBf16)]() mutable {
-    const int position = op.state->position;
-    append_to_cache(op, position);
-    in_parallel(cores.threads, op.heads, [&](Range heads) {
-      for (int64_t head = heads.begin; head < heads.end; ++head) attend(op, bf16, head, position, scratch[heads.part]);
+  openblas_set_num_threads(1);
+  return [cores, op] {
+    const int heads = op.pass.sequences * op.kv_heads;
+    in_parallel(std::min(cores.threads, heads), heads, [&](Range range) {
+      HeadAttention attention(cores, op);
+      for (auto i = static_cast<int>(range.begin); i < range.end; ++i) attention.run(i / op.kv_heads, i % op.kv_heads);
     });
   };
 }

@@ -58,6 +58,8 @@ class CpuDevice final : public Device {
     return rows * format.row_bytes(cols);
   }
 
+  [[nodiscard]] int64_t weight_row_bytes(Format format, int cols) const override { return format.row_bytes(cols); }
+
   Launch prepare(const Operation& operation) override {
     return std::visit([&](const auto& op) { return cpu::prepare(cores_, op); }, operation);
   }

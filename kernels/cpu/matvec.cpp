@@ -1,5 +1,4 @@
 // Matvec and the gated MLP. Each thread takes a contiguous range of output rows.
-#include <cmath>
 #include <vector>
 
 #include "kernels/cpu/prepare.hpp"
@@ -29,19 +28,6 @@ class RowProducts {
   int64_t row_bytes_;
 };
 
-/// The input as floats. A normed stream is written to `normed`, which has its length.
-const float* read_input(const VectorInput& input, std::vector<float>& normed) {
-  if (input.values != nullptr) return input.values;
-  float squares = 0;
-  for (size_t i = 0; i < normed.size(); ++i) {
-    normed[i] = bf16_to_float(input.stream[i]);
-    squares += normed[i] * normed[i];
-  }
-  const float scale = 1 / std::sqrt(squares / static_cast<float>(normed.size()) + input.norm_epsilon);
-  for (size_t i = 0; i < normed.size(); ++i) normed[i] *= scale * bf16_to_float(input.norm_gain[i]);
-  return normed.data();
-}
-
 int64_t expert_in(const Routing& routing, int64_t slot) { return routing.ids != nullptr ? routing.ids[slot] : 0; }
 
 void run_gate_up(int threads, const GatedMlp& op, const RowProducts& gate_up, const float* inputs) {
@@ -66,34 +52,32 @@ void run_down(int threads, const GatedMlp& op, const RowProducts& down, std::vec
       const float* inputs = op.activations + slot * op.down.matrix.cols;
       for (int64_t row = rows.begin; row < rows.end; ++row) sums[row] += weight * down(first_row + row, inputs);
     }
-    for (int64_t row = rows.begin; row < rows.end; ++row) op.output.store(row, sums[row]);
+    for (int64_t row = rows.begin; row < rows.end; ++row) op.output[row] = sums[row];
   });
 }
 
 }  // namespace
 
 Launch prepare(Cores cores, const Matvec& op) {
-  std::vector<float> normed(op.linear.matrix.cols);
-  return [cores, op, normed, products = RowProducts(cores, op.linear)]() mutable {
+  return [cores, op, products = RowProducts(cores, op.linear)] {
     const MatrixView& matrix = op.linear.matrix;
-    const float* inputs = read_input(op.input, normed);
     in_parallel(cores.threads, op.linear.matrix.rows, [&](Range rows) {
       // Tokens innermost: after the first, a row comes from the nearest cache.
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        for (int64_t token = 0; token < op.tokens; ++token)
-          op.output.store(token * matrix.rows + row, products(row, inputs + token * matrix.cols));
+        for (int64_t token = 0; token < op.tokens; ++token) {
+          op.output[token * matrix.rows + row] = products(row, op.input + token * matrix.cols);
+        }
       }
     });
   };
 }
 
 Launch prepare(Cores cores, const GatedMlp& op) {
-  std::vector<float> normed(op.gate_up.matrix.cols);
   std::vector<float> sums(op.down.matrix.rows / op.routing.experts);
   const RowProducts gate_up(cores, op.gate_up);
   const RowProducts down(cores, op.down);
-  return [cores, op, normed, sums, gate_up, down]() mutable {
-    if (op.stages != MlpStages::kDown) run_gate_up(cores.threads, op, gate_up, read_input(op.input, normed));
+  return [cores, op, sums, gate_up, down]() mutable {
+    if (op.stages != MlpStages::kDown) run_gate_up(cores.threads, op, gate_up, op.input);
     if (op.stages != MlpStages::kGateUp) run_down(cores.threads, op, down, sums);
   };
 }

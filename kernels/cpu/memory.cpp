@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/prepare.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "kernels/formats/quantise.hpp"
 
 namespace rankbench::cpu {
 
@@ -27,6 +28,21 @@ Launch prepare(Cores cores, const Pack& op) {
   const int64_t row_bytes = op.matrix.format.row_bytes(op.matrix.cols);
   void* first_row = static_cast<uint8_t*>(op.matrix.packed) + op.first_row * row_bytes;
   return prepare(cores, Transfer{op.blocks, first_row, op.rows * row_bytes});
+}
+
+Launch prepare(Cores cores, const Quantise& op) {
+  return [cores, op] {
+    const WeightPart& part = op.part;
+    const int64_t row_bytes = op.into.format.row_bytes(op.into.cols);
+    in_parallel(cores.threads, part.rows, [&](Range rows) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        const int64_t place = part.first_row + row * part.row_step;
+        const float scale =
+            quantise_row(op.into.format, part, row, static_cast<uint8_t*>(op.into.data) + place * row_bytes);
+        if (op.into.row_scales != nullptr) op.into.row_scales[place] = scale;
+      }
+    });
+  };
 }
 
 Launch prepare(Cores cores, const ReadWords& op) {

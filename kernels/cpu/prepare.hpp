@@ -15,6 +15,7 @@ struct Cores {
 // memory.cpp
 Launch prepare(Cores cores, const Synthesize& op);
 Launch prepare(Cores cores, const Pack& op);
+Launch prepare(Cores cores, const Quantise& op);
 Launch prepare(Cores cores, const ReadWords& op);
 Launch prepare(Cores cores, const CopyWords& op);
 Launch prepare(Cores cores, const Triad& op);
@@ -31,6 +32,10 @@ Launch prepare(Cores cores, const GatedMlp& op);
 // gemm.cpp
 Launch prepare(Cores cores, const Gemm& op);
 
+// projections.cpp
+Launch prepare(Cores cores, const Project& op);
+Launch prepare(Cores cores, const FeedForward& op);
+
 // attention.cpp
 Launch prepare(Cores cores, const Attention& op);
 
@@ -38,6 +43,6 @@ Launch prepare(Cores cores, const Attention& op);
 Launch prepare(Cores cores, const TopK& op);
 Launch prepare(Cores cores, const Embed& op);
 Launch prepare(Cores cores, const ProposeTokens& op);
-Launch prepare(Cores cores, const AdvanceToken& op);
+Launch prepare(Cores cores, const AdvanceTokens& op);
 
 }  // namespace rankbench::cpu

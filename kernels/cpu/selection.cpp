@@ -28,27 +28,40 @@ Launch prepare(Cores /*cores*/, const TopK& op) {
       routing.ids[slot] = chosen != 0 ? candidate_index(chosen) : 0;
       routing.weights[slot] = std::exp(op.logits[routing.ids[slot]] - op.logits[routing.ids[0]]);
       total += routing.weights[slot];
-      if (op.times_chosen != nullptr) ++op.times_chosen[routing.ids[slot]];
     }
     for (int slot = 0; slot < routing.top_k; ++slot) routing.weights[slot] /= total;
   };
 }
 
 Launch prepare(Cores /*cores*/, const Embed& op) {
-  return [op] { std::copy_n(op.table + int64_t{op.state->token} * op.hidden, op.hidden, op.stream); };
+  return [op] {
+    for (int64_t token = 0; token < op.tokens; ++token) {
+      std::copy_n(op.table + int64_t{op.ids[token]} * op.hidden, op.hidden, op.stream + token * op.hidden);
+    }
+  };
 }
 
 Launch prepare(Cores /*cores*/, const ProposeTokens& op) {
   return [op] {
-    std::fill_n(op.candidates, kCandidatesPerShard, 0);
-    op.candidates[0] = best_below(UINT64_MAX, op.logits, op.count, op.first_token);
+    std::fill_n(op.candidates, op.sequences * kCandidatesPerShard, 0);
+    for (int64_t sequence = 0; sequence < op.sequences; ++sequence) {
+      op.candidates[sequence * kCandidatesPerShard] =
+          best_below(UINT64_MAX, op.logits + sequence * op.count, op.count, op.first_token);
+    }
   };
 }
 
-Launch prepare(Cores /*cores*/, const AdvanceToken& op) {
+Launch prepare(Cores /*cores*/, const AdvanceTokens& op) {
   return [op] {
-    op.state->token = candidate_index(*std::max_element(op.candidates, op.candidates + op.count));
-    ++op.state->position;
+    for (int64_t sequence = 0; sequence < op.sequences; ++sequence) {
+      uint64_t best = 0;
+      for (int64_t shard = 0; shard < op.shards; ++shard) {
+        const uint64_t* first = op.candidates + (shard * op.sequences + sequence) * kCandidatesPerShard;
+        best = std::max(best, *std::max_element(first, first + kCandidatesPerShard));
+      }
+      op.tokens[sequence] = candidate_index(best);
+    }
+    ++op.cursor->position;
   };
 }
 

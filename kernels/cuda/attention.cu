@@ -1,208 +1,403 @@
-// Decode attention, split over the sequence because one token has too few heads to fill a GPU.
-//   attend  a block for each KV head and split, a warp for each query head that shares it. The block brings 32
-//           positions at a time into shared memory; a lane scores one position, then sums a few value columns.
-//   merge   a block a query head, a thread a column: joins the splits' softmax states and the sink.
-// At short contexts both are limited by the latency of dependent loads, not by bandwidth.
+// Decode attention on tensor cores, split over the sequence because one token has too few heads to fill a GPU. Short
+// contexts are limited by the latency of dependent loads, long ones by device memory.
+//
+// A block takes one split of one KV head, for up to 8 query heads. Its warps take turns at tiles of 16 cached
+// positions, which they load straight into `mma` fragments, the first while earlier kernels still run. The new position
+// and the sink join when the warps are merged. The last split merges them all: it is the last to be given a
+// multiprocessor, so it can wait for the others, and their results are their own flags, which saves two trips to L2.
 #include <algorithm>
 
-#include "core/errors.hpp"
-#include "kernels/cuda/kernel_launch.cuh"
+#include "kernels/cuda/attention_heads.cuh"
 #include "kernels/cuda/prepare.hpp"
 
 namespace rankbench::cuda {
 namespace {
 
-constexpr int kTilePositions = kWarpLanes;
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarpLanes;
+constexpr int kTilePositions = 16;
+constexpr int kHeads = 8;
 constexpr int kMostSplits = 64;
-constexpr float kNoScore = -1e30F;  // finite, so that an empty split gives exp(0) * 0 and not NaN
 
-/// Each split's unnormalised result, [head][split].
-struct Splits {
-  int count;
-  float2* softmax;  // the largest score, and the sum of exp(score - largest)
-  float* sums;      // head_dim each
-};
+constexpr int kBlocksAtOnce = 3;  // on a multiprocessor
 
+/// As many as have registers for that.
 template <int Dim>
-struct Tile {
-  static constexpr int kRowQuads = Dim / 8;
+constexpr int kWarps = Dim <= 64 ? 8 : 4;
 
-  uint4 keys[kTilePositions][kRowQuads + 1];  // padded: lanes read different rows
-  uint4 values[kTilePositions][kRowQuads];
+constexpr uint32_t kUnwritten = 0xFFFFFFFF;  // a NaN that no arithmetic gives
 
-  __device__ void load(const Bf16Bits* first_key, const Bf16Bits* first_value, int positions) {
-#pragma unroll
-    for (int quad = threadIdx.x; quad < kTilePositions * kRowQuads; quad += kThreads) {
-      const int row = quad / kRowQuads;
-      const uint4 key = row < positions ? reinterpret_cast<const uint4*>(first_key)[quad] : uint4{};
-      const uint4 value = row < positions ? reinterpret_cast<const uint4*>(first_value)[quad] : uint4{};
-      keys[row][quad % kRowQuads] = key;
-      values[row][quad % kRowQuads] = value;
-    }
-  }
-
-  __device__ float score(const float* query, int position) const {
-    float sums[2] = {};
-#pragma unroll
-    for (int quad = 0; quad < kRowQuads; ++quad) {
-      const uint4 loaded = keys[position][quad];
-      const uint32_t words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
-#pragma unroll
-      for (int i = 0; i < 8; ++i) sums[i % 2] = fmaf(Bf16::lane_weight(words, i), query[quad * 8 + i], sums[i % 2]);
-    }
-    return sums[0] + sums[1];
-  }
+/// Each split's unnormalised result, [block of heads][split][head]. All are kUnwritten between launches.
+struct Splits {
+  float2* softmax;  // the largest score, and the sum of exp2(score - largest)
+  float4* sums;     // head_dim / 4 each
+  bool in_one_wave;
 };
 
-__device__ float warp_max(float value) {
-#pragma unroll
-  for (int distance = kWarpLanes / 2; distance > 0; distance /= 2) {
-    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, distance));
-  }
+__device__ void publish(float2* place, float2 value) {
+  asm volatile("st.relaxed.gpu.global.v2.f32 [%0], {%1,%2};" ::"l"(place), "f"(value.x), "f"(value.y));
+}
+
+__device__ void publish(float4* place, float4 value) {
+  asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(place), "f"(value.x), "f"(value.y),
+               "f"(value.z), "f"(value.w));
+}
+
+__device__ float2 peek(const float2* place) {
+  float2 value;
+  asm volatile("ld.relaxed.gpu.global.v2.f32 {%0,%1}, [%2];" : "=f"(value.x), "=f"(value.y) : "l"(place));
   return value;
 }
 
-/// One warp's running softmax over the positions it has seen. A lane holds column pairs lane, lane + 32, ...
+__device__ float4 peek(const float4* place) {
+  float4 value;
+  asm volatile("ld.relaxed.gpu.global.v4.f32 {%0,%1,%2,%3}, [%4];"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+               : "l"(place));
+  return value;
+}
+
+/// Lane (g, t) of a warp holds keys g and g + 8, and values 2t, 2t + 1, 2t + 8 and 2t + 9.
+template <int Dim>
+struct Tile {
+  static constexpr int kRuns = Dim / 32;  // of 32 columns
+
+  uint4 keys[2][kRuns];    // columns 8t on, of each run
+  uint2 values[4][kRuns];  // columns 4g on
+
+  /// Positions from `end` on repeat the one before, and must be given no weight.
+  __device__ void load_keys(const Bf16Bits* cache, int start, int end, int lane) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const auto* row = reinterpret_cast<const uint4*>(cache + min(start + lane / 4 + 8 * i, end - 1) * Dim);
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) keys[i][run] = __ldcg(row + run * 4 + lane % 4);
+    }
+  }
+
+  __device__ void load_values(const Bf16Bits* cache, int start, int end, int lane) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const auto* row =
+          reinterpret_cast<const uint2*>(cache + min(start + lane % 4 * 2 + i % 2 + i / 2 * 8, end - 1) * Dim);
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) values[i][run] = __ldcg(row + run * 8 + lane / 4);
+    }
+  }
+};
+
+/// One warp's softmax over the positions that it has seen. Lane (g, t) has head g's scores, and heads 2t and 2t + 1's
+/// sums: the scores come out of one `mma` just as the next, with the values transposed, takes them.
 template <int Dim>
 struct RunningSoftmax {
-  static constexpr int kPairs = Dim / 2 / kWarpLanes;
+  static constexpr int kRuns = Tile<Dim>::kRuns;
 
   float largest = kNoScore;
-  float total = 0;
-  float2 sums[kPairs] = {};
+  float total = 0;  // of this lane's positions
+  float sums[kRuns][2][4] = {};
+  uint32_t weights[2];
 
-  __device__ void add(const Tile<Dim>& tile, const float* query, int positions, int lane) {
-    const float score = lane < positions ? tile.score(query, lane) : kNoScore;
-    const float new_largest = fmaxf(largest, warp_max(score));
-    const float weight = expf(score - new_largest);
-    const float decay = expf(largest - new_largest);
+  __device__ void weigh(const Tile<Dim>& tile, const uint4* query, int positions, int lane) {
+    float products[2][4] = {};
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const uint4 own = query[run * 4 + lane % 4];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) Bf16Recipe::multiply(products[i], own, {}, tile.keys[i][run]);
+    }
+    float scores[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const bool present = lane % 4 * 2 + i % 2 + i / 2 * 8 < positions;
+      scores[i] = present ? products[i / 2][i % 2] * (kLog2OfE * rsqrtf(Dim)) : kNoScore;
+    }
+    const float new_largest = quad_max(fmaxf(fmaxf(fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3])), largest));
+    const float decay = two_to_the(largest - new_largest);
     largest = new_largest;
-    total = fmaf(total, decay, warp_sum(weight));
+    total *= decay;
 #pragma unroll
-    for (float2& sum : sums) sum = {sum.x * decay, sum.y * decay};
+    for (int i = 0; i < 2; ++i) {
+      weights[i] = round_to_bf16_pair(two_to_the(scores[2 * i] - largest), two_to_the(scores[2 * i + 1] - largest));
+      total += Bf16::lane_weight(weights + i, 0) + Bf16::lane_weight(weights + i, 1);
+    }
+    const float decays[] = {__shfl_sync(kAllLanes, decay, lane % 4 * 8),
+                            __shfl_sync(kAllLanes, decay, lane % 4 * 8 + 4)};
 #pragma unroll
-    for (int position = 0; position < kTilePositions; ++position) {
-      const float share = __shfl_sync(kAllLanes, weight, position);
+    for (int i = 0; i < kRuns * 8; ++i) sums[i / 8][i / 4 % 2][i % 4] *= decays[i % 2];
+  }
+
+  __device__ void add_values(const Tile<Dim>& tile) {
 #pragma unroll
-      for (int pair = 0; pair < kPairs; ++pair) {
-        const uint32_t word = reinterpret_cast<const uint32_t*>(tile.values[position])[pair * kWarpLanes + lane];
-        sums[pair].x = fmaf(share, Bf16::lane_weight(&word, 0), sums[pair].x);
-        sums[pair].y = fmaf(share, Bf16::lane_weight(&word, 1), sums[pair].y);
+    for (int run = 0; run < kRuns; ++run) {
+#pragma unroll
+      for (int pair = 0; pair < 2; ++pair) {
+        uint32_t words[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) words[i] = pair == 0 ? tile.values[i][run].x : tile.values[i][run].y;
+        mma_bf16(sums[run][pair],
+                 {permute_bytes(words[0], words[1], 0x5410), permute_bytes(words[0], words[1], 0x7632),
+                  permute_bytes(words[2], words[3], 0x5410), permute_bytes(words[2], words[3], 0x7632)},
+                 weights[0], weights[1]);
       }
     }
   }
 };
 
-template <int Dim>
-__global__ void __launch_bounds__(kThreads) attend_kernel(Attention op, Splits splits) {
-  __shared__ Tile<Dim> tile;
-  __shared__ __align__(16) float queries[kWarps][Dim];
-  begin_kernel();
-  const int lane = threadIdx.x % kWarpLanes;
-  const int warp = threadIdx.x / kWarpLanes;
-  const int split = blockIdx.x;
-  const int kv_head = blockIdx.y;
-  const int group = op.heads / op.kv_heads;
-  const int head_in_group = blockIdx.z * kWarps + warp;
-  const bool has_head = head_in_group < group;
-  const int head = kv_head * group + head_in_group;
-  const int position = op.state->position;
-  const int first = op.first_visible(position);
-  Bf16Bits* keys = op.keys + int64_t{kv_head} * op.capacity * Dim;
-  Bf16Bits* values = op.values + int64_t{kv_head} * op.capacity * Dim;
+/// Four columns of one head, over several softmax states.
+struct Merged {
+  float largest;
+  float total = 0;
+  float4 sum{};
 
-  const int first_start = first + split * kTilePositions;
-  if (first_start + threadIdx.x / (Dim / 64) < min(position, first_start + kTilePositions)) {
-    prefetch_to_l2(keys + int64_t{first_start} * Dim + threadIdx.x * 64);
-    prefetch_to_l2(values + int64_t{first_start} * Dim + threadIdx.x * 64);
+  __device__ void add(float2 softmax, float4 part) {
+    const float share = two_to_the(softmax.x - largest);
+    total = fmaf(share, softmax.y, total);
+    sum = {fmaf(share, part.x, sum.x), fmaf(share, part.y, sum.y), fmaf(share, part.z, sum.z),
+           fmaf(share, part.w, sum.w)};
   }
-  // Only the split that reads the new position writes it. Blocks that differ in z write the same values.
-  if ((position - first) / kTilePositions % splits.count == split && threadIdx.x < Dim) {
-    const float* key = op.qkv + (op.heads + kv_head) * Dim;
-    keys[int64_t{position} * Dim + threadIdx.x] = float_to_bf16(op.rotated(key, threadIdx.x, position));
-    values[int64_t{position} * Dim + threadIdx.x] = float_to_bf16(key[op.kv_heads * Dim + threadIdx.x]);
+
+  __device__ void store(Bf16Bits* out) const {
+    const float scale = __frcp_rn(total);
+    *reinterpret_cast<uint2*>(out) = {round_to_bf16_pair(sum.x * scale, sum.y * scale),
+                                      round_to_bf16_pair(sum.z * scale, sum.w * scale)};
   }
-  if (has_head) {
+};
+
+template <int Dim>
+struct Shared {
+  uint4 queries[kHeads][Dim / 8 + 4];  // padded, for the banks
+  float angles[Dim];
+  Bf16Bits gains[2][Dim];
+  alignas(8) Bf16Bits new_value[Dim];
+  float new_scores[kHeads];
+  float sinks[kHeads];
+  float2 softmax[kWarps<Dim>][kHeads];
+};
+
+template <int Dim>
+class Block {
+ public:
+  __device__ Block(const Attention& op, Shared<Dim>& shared)
+      : op_(op), shared_(shared), sequence_(blockIdx.z), position_(op.cursor->position) {
+    const int group = op.heads / op.kv_heads;
+    const int blocks_a_group = ceil_div(group, kHeads);
+    kv_head_ = blockIdx.y / blocks_a_group;
+    const int in_group = blockIdx.y % blocks_a_group * kHeads;
+    first_head_ = kv_head_ * group + in_group;
+    heads_ = min(kHeads, group - in_group);
+    appends_ = blockIdx.x == 0 && in_group == 0;
+    cache_ = op.cache_offset(op.cursor->sequence + sequence_, kv_head_, 0);
+  }
+
+  __device__ void run(const Splits& splits, float4* warp_sums) const {
+    const int lane = threadIdx.x % kWarpLanes;
+    const int warp = threadIdx.x / kWarpLanes;
+    const int stride = gridDim.x * kWarps<Dim> * kTilePositions;
+    int start = op_.first_visible(position_) + (blockIdx.x * kWarps<Dim> + warp) * kTilePositions;
+    load_constants();
+    Tile<Dim> tile;
+    if (start < position_) {
+      tile.load_keys(op_.keys + cache_, start, position_, lane);
+      tile.load_values(op_.values + cache_, start, position_, lane);
+    }
+    __syncthreads();
+    wait_for_earlier_kernels();
+    // Beside several blocks, the next kernel's would take registers that a long context needs for loads in flight.
+    if (splits.in_one_wave) let_next_kernel_start();
+    if (threadIdx.x < kHeads * kHeadLanes) take_new_position();
+    __syncthreads();
+
+    RunningSoftmax<Dim> softmax;
+#pragma unroll 1
+    for (; start < position_; start += stride) {
+      const bool more = start + stride < position_;
+      softmax.weigh(tile, shared_.queries[lane / 4], position_ - start, lane);
+      if (more) tile.load_keys(op_.keys + cache_, start + stride, position_, lane);
+      softmax.add_values(tile);
+      if (more) tile.load_values(op_.values + cache_, start + stride, position_, lane);
+    }
+    let_next_kernel_start();
+    share(softmax, warp_sums, warp, lane);
+    __syncthreads();
+    merge_warps(splits, warp_sums);
+    if (gridDim.x > 1 && blockIdx.x == gridDim.x - 1) merge_splits(splits);
+  }
+
+ private:
+  static constexpr int kThreads = kWarps<Dim> * kWarpLanes;
+  static constexpr int kQuads = Dim / 4;
+
+  __device__ int block_of_heads() const { return sequence_ * gridDim.y + blockIdx.y; }
+  __device__ int slot(int split, int head) const { return (block_of_heads() * gridDim.x + split) * kHeads + head; }
+  __device__ Bf16Bits* out(int index) const {
+    return op_.out + (sequence_ * op_.heads + first_head_) * Dim + 4 * index;
+  }
+
+  __device__ void load_constants() const {
+    if (threadIdx.x >= Dim) return;
+    shared_.angles[threadIdx.x] = op_.rotation[int64_t{position_} * Dim + threadIdx.x];
+    if (op_.query_gain != nullptr) {
+      shared_.gains[0][threadIdx.x] = op_.query_gain[threadIdx.x];
+      shared_.gains[1][threadIdx.x] = op_.key_gain[threadIdx.x];
+    }
+    if (threadIdx.x >= heads_) return;
+    shared_.sinks[threadIdx.x] =
+        op_.sinks != nullptr ? bf16_to_float(op_.sinks[first_head_ + threadIdx.x]) * kLog2OfE : kNoScore;
+  }
+
+  /// Half a warp a query head. Each turns the key too, which is quicker than waiting for another to.
+  __device__ void take_new_position() const {
+    const int head = threadIdx.x / kHeadLanes;
+    const bool normed = op_.query_gain != nullptr;
+    HeadShare<Dim> query(op_.head_input(sequence_, first_head_ + min(head, heads_ - 1)));
+    HeadShare<Dim> key(op_.head_input(sequence_, op_.heads + kv_head_));
+    const Bf16Bits value =
+        float_to_bf16(__ldcg(op_.head_input(sequence_, op_.heads + op_.kv_heads + kv_head_) + threadIdx.x % Dim));
+    query.turn(normed ? shared_.gains[0] : nullptr, op_.norm_epsilon, shared_.angles);
+    key.turn(normed ? shared_.gains[1] : nullptr, op_.norm_epsilon, shared_.angles);
+    query.store(reinterpret_cast<Bf16Bits*>(shared_.queries[head]));
+    const float score = query.dot(key) * (kLog2OfE * rsqrtf(Dim));
+    if (threadIdx.x % kHeadLanes == 0) shared_.new_scores[head] = score;
+    if (threadIdx.x < Dim) shared_.new_value[threadIdx.x] = value;
+    if (!appends_) return;
+    if (head == 0) key.store(op_.keys + cache_ + position_ * Dim);
+    if (threadIdx.x < Dim) op_.values[cache_ + position_ * Dim + threadIdx.x] = value;
+  }
+
+  /// `warp_sums` is [warp][head][kQuads].
+  __device__ void share(const RunningSoftmax<Dim>& softmax, float4* warp_sums, int warp, int lane) const {
+    const float total = quad_sum(softmax.total);
+    if (lane % 4 == 0) shared_.softmax[warp][lane / 4] = {softmax.largest, total};
 #pragma unroll
-    for (int i = lane; i < Dim; i += kWarpLanes) {
-      queries[warp][i] = op.rotated(op.qkv + head * Dim, i, position) * rsqrtf(Dim);
+    for (int i = 0; i < 2; ++i) {
+      const int head = lane % 4 * 2 + i;
+      if (head >= heads_) return;
+#pragma unroll
+      for (int run = 0; run < Tile<Dim>::kRuns; ++run) {
+        const auto& sums = softmax.sums[run];
+        warp_sums[(warp * heads_ + head) * kQuads + run * 8 + lane / 4] = {sums[0][i], sums[0][2 + i], sums[1][i],
+                                                                           sums[1][2 + i]};
+      }
     }
   }
 
-  RunningSoftmax<Dim> softmax;
-  for (int start = first_start; start <= position; start += splits.count * kTilePositions) {
-    const int positions = min(kTilePositions, position + 1 - start);
-    __syncthreads();
-    tile.load(keys + int64_t{start} * Dim, values + int64_t{start} * Dim, positions);
-    __syncthreads();
-    if (has_head) softmax.add(tile, queries[warp], positions, lane);
+  __device__ void merge_warps(const Splits& splits, const float4* warp_sums) const {
+#pragma unroll 1
+    for (int index = threadIdx.x; index < heads_ * kQuads; index += kThreads) {
+      const int head = index / kQuads;
+      Merged merged{blockIdx.x == 0 ? fmaxf(shared_.new_scores[head], shared_.sinks[head]) : kNoScore};
+#pragma unroll
+      for (int warp = 0; warp < kWarps<Dim>; ++warp)
+        merged.largest = fmaxf(merged.largest, shared_.softmax[warp][head].x);
+#pragma unroll
+      for (int warp = 0; warp < kWarps<Dim>; ++warp)
+        merged.add(shared_.softmax[warp][head], warp_sums[warp * heads_ * kQuads + index]);
+      if (blockIdx.x == 0) {
+        const Bf16Bits* value = shared_.new_value + index % kQuads * 4;
+        merged.add({shared_.new_scores[head], 1}, {bf16_to_float(value[0]), bf16_to_float(value[1]),
+                                                   bf16_to_float(value[2]), bf16_to_float(value[3])});
+        merged.add({shared_.sinks[head], 1}, {});
+      }
+      if (gridDim.x == 1) {
+        merged.store(out(index));
+        continue;
+      }
+      if (index % kQuads == 0) publish(splits.softmax + slot(blockIdx.x, head), float2{merged.largest, merged.total});
+      publish(splits.sums + slot(blockIdx.x, 0) * kQuads + index, merged.sum);
+    }
   }
 
-  if (!has_head) return;
-  const int slot = head * splits.count + split;
-  if (lane == 0) splits.softmax[slot] = {softmax.largest, softmax.total};
+  __device__ void merge_splits(const Splits& splits) const {
+    constexpr int kBatch = Dim <= 64 ? 6 : 12;  // splits whose loads are in flight together
+#pragma unroll 1
+    for (int index = threadIdx.x; index < heads_ * kQuads; index += kThreads) {
+      Merged merged{kNoScore};
+#pragma unroll 1
+      for (int first = 0; first < gridDim.x; first += kBatch) {
+        float2 softmax[kBatch];
+        float4 sums[kBatch];
+        Merged next{merged.largest};
+        for (bool complete = false; !complete;) {
 #pragma unroll
-  for (int pair = 0; pair < softmax.kPairs; ++pair) {
-    reinterpret_cast<float2*>(splits.sums + slot * Dim)[pair * kWarpLanes + lane] = softmax.sums[pair];
+          for (int i = 0; i < kBatch; ++i) {
+            const bool present = first + i < gridDim.x;
+            softmax[i] = present ? peek(splits.softmax + slot(first + i, index / kQuads)) : float2{kNoScore, 0};
+            sums[i] = present ? peek(splits.sums + slot(first + i, 0) * kQuads + index) : float4{};
+          }
+          uint32_t highest = 0;
+#pragma unroll
+          for (int i = 0; i < kBatch; ++i) {
+            for (const float word : {softmax[i].x, softmax[i].y, sums[i].x, sums[i].y, sums[i].z, sums[i].w})
+              highest = max(highest, __float_as_uint(word));
+          }
+          complete = highest != kUnwritten;
+        }
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) next.largest = fmaxf(next.largest, softmax[i].x);
+        next.add({merged.largest, merged.total}, merged.sum);
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) next.add(softmax[i], sums[i]);
+        merged = next;
+      }
+      merged.store(out(index));
+    }
+    __syncthreads();
+    const float unwritten = __uint_as_float(kUnwritten);
+#pragma unroll 1
+    for (int index = threadIdx.x; index < heads_ * kQuads; index += kThreads) {
+      for (int split = 0; split < gridDim.x; ++split) {
+        if (index % kQuads == 0) splits.softmax[slot(split, index / kQuads)] = {unwritten, unwritten};
+        splits.sums[slot(split, 0) * kQuads + index] = {unwritten, unwritten, unwritten, unwritten};
+      }
+    }
   }
+
+  const Attention& op_;
+  Shared<Dim>& shared_;
+  int sequence_;
+  int position_;
+  int kv_head_;
+  int first_head_;
+  int heads_;
+  bool appends_;
+  int64_t cache_;
+};
+
+template <int Dim>
+__global__ void __launch_bounds__(kWarps<Dim>* kWarpLanes, kBlocksAtOnce)
+    attention_kernel(const __grid_constant__ Attention op, const __grid_constant__ Splits splits) {
+  extern __shared__ float4 warp_sums[];
+  __shared__ Shared<Dim> shared;
+  Block<Dim>(op, shared).run(splits, warp_sums);
 }
 
-__global__ void merge_kernel(Attention op, Splits splits) {
-  constexpr int kBatch = 16;  // splits whose loads are in flight together
-  const int head = blockIdx.x;
-  float largest = op.sinks != nullptr ? bf16_to_float(op.sinks[head]) : kNoScore;
-  float total = op.sinks != nullptr ? 1 : 0;
-  float sum = 0;
-  begin_kernel();
-  for (int first = 0; first < splits.count; first += kBatch) {
-    float2 softmax[kBatch];
-    float sums[kBatch];
-    float new_largest = largest;
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const bool present = first + i < splits.count;
-      const int slot = head * splits.count + first + i;
-      softmax[i] = present ? splits.softmax[slot] : float2{kNoScore, 0};
-      sums[i] = present ? splits.sums[slot * op.head_dim + threadIdx.x] : 0;
-      new_largest = fmaxf(new_largest, softmax[i].x);
-    }
-    const float decay = expf(largest - new_largest);
-    largest = new_largest;
-    total *= decay;
-    sum *= decay;
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const float share = expf(softmax[i].x - largest);
-      total = fmaf(share, softmax[i].y, total);
-      sum = fmaf(share, sums[i], sum);
-    }
-  }
-  op.out[head * op.head_dim + threadIdx.x] = sum / total;
+template <int Dim>
+Launch prepare_decode_attention(Gpu& gpu, const Attention& op) {
+  const int group = op.heads / op.kv_heads;
+  const int blocks_a_sequence = op.kv_heads * ceil_div(group, kHeads);
+  const int blocks_of_heads = op.pass.sequences * blocks_a_sequence;
+  const int cached = std::max(1, (op.window > 0 ? std::min(op.window, op.capacity) : op.capacity) - 1);
+  const int turns = ceil_div(cached, kWarps<Dim> * kTilePositions);
+  // Fewer splits merge sooner, until each has so many turns that more loads must be in flight.
+  const int one_wave = gpu.limits().multiprocessors / blocks_of_heads;
+  const bool in_one_wave = op.pass.sequences == 1 && turns <= one_wave * (2 * kWarps<Dim> + 1);
+  const int most_splits = in_one_wave ? one_wave : kBlocksAtOnce * gpu.limits().multiprocessors / blocks_of_heads;
+  const int count = ceil_div(turns, ceil_div(turns, std::clamp(most_splits, 1, kMostSplits)));
+
+  const int64_t slots = count > 1 ? int64_t{blocks_of_heads} * count * kHeads : 0;
+  const std::shared_ptr<void> results = gpu.allocate_filled(slots * (Dim * sizeof(float) + sizeof(float2)), 0xFF);
+  auto* sums = static_cast<float4*>(results.get());
+  const Splits splits{reinterpret_cast<float2*>(sums + slots * Dim / 4), sums, in_one_wave};
+  const int sum_bytes = kWarps<Dim> * std::min(group, kHeads) * Dim * sizeof(float);
+  const Grid grid{
+      dim3(count, blocks_a_sequence, op.pass.sequences), kWarps<Dim> * kWarpLanes,
+      in_one_wave ? std::max(sum_bytes, half_multiprocessor(gpu.limits(), sizeof(Shared<Dim>))) : sum_bytes};
+  return keeping(results, kernel_launch(gpu, attention_kernel<Dim>, grid, op, splits));
 }
 
 }  // namespace
 
 Launch prepare(Gpu& gpu, const Attention& op) {
-  if (op.head_dim != 64 && op.head_dim != 128) {
-    throw Unsupported("GPU attention takes heads of size 64 or 128, not " + std::to_string(op.head_dim));
-  }
-  const int visible = op.window > 0 ? std::min(op.window, op.capacity) : op.capacity;
-  const int count = std::min(ceil_div(visible, kTilePositions), kMostSplits);
-  const int64_t slots = int64_t{op.heads} * count;
-  const std::shared_ptr<void> scratch = allocate_device(slots * (sizeof(float2) + op.head_dim * sizeof(float)));
-  auto* softmax = static_cast<float2*>(scratch.get());
-  const Splits splits{count, softmax, reinterpret_cast<float*>(softmax + slots)};
-
-  const dim3 blocks(count, op.kv_heads, ceil_div(op.heads / op.kv_heads, kWarps));
-  const Launch attend =
-      kernel_launch(gpu, op.head_dim == 64 ? attend_kernel<64> : attend_kernel<128>, {blocks, kThreads}, op, splits);
-  const Launch merge = kernel_launch(gpu, merge_kernel, {dim3(op.heads), dim3(op.head_dim)}, op, splits);
-  return [attend, merge, scratch] {
-    attend();
-    merge();
-  };
+  if (op.pass.positions > 1) return prepare_prompt_attention(gpu, op);
+  return visit_head_size(op.head_dim, [&](auto size) { return prepare_decode_attention<size.value>(gpu, op); });
 }
 
 }  // namespace rankbench::cuda

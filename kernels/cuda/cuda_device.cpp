@@ -4,6 +4,8 @@
 #include "kernels/backends.hpp"
 #include "kernels/cuda/gemm.hpp"
 #include "kernels/cuda/prepare.hpp"
+#include "kernels/cuda/projections.hpp"
+#include "kernels/cuda/row_layout.hpp"
 #include "kernels/formats/stripes.hpp"
 
 namespace rankbench {
@@ -88,6 +90,10 @@ class CudaDevice final : public Device {
     return format.visit([&]<class F>(F) { return StripeLayout::of<F>(rows, cols).bytes(); });
   }
 
+  [[nodiscard]] int64_t weight_row_bytes(Format format, int cols) const override {
+    return cuda::RowLayout::of(format, cols).bytes;
+  }
+
   Launch prepare(const Operation& operation) override {
     return std::visit([this](const auto& op) { return prepare_one(op); }, operation);
   }
@@ -108,6 +114,8 @@ class CudaDevice final : public Device {
 
  private:
   Launch prepare_one(const Gemm& op) { return gemm_.prepare(op); }
+  Launch prepare_one(const Project& op) { return cuda::prepare(gpu_, gemm_, op); }
+  Launch prepare_one(const FeedForward& op) { return cuda::prepare(gpu_, gemm_, op); }
 
   template <class Op>
   Launch prepare_one(const Op& op) {

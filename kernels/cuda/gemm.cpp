@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/errors.hpp"
 #include "core/statistics.hpp"
@@ -50,7 +51,7 @@ Description describe(const Gemm& op) {
   return description;
 }
 
-Preference prefer_exact_sums() {
+Preference make_preference(const Gemm& op) {
   cublasLtMatmulPreference_t raw = nullptr;
   check(cublasLtMatmulPreferenceCreate(&raw), "making a preference");
   Preference preference(raw, cublasLtMatmulPreferenceDestroy);
@@ -60,6 +61,12 @@ Preference prefer_exact_sums() {
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
   // Other split-K schemes round partial sums to BF16.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  // An expert's rows start wherever the ones before them end.
+  const auto alignment = [](int64_t row_bytes) { return static_cast<uint32_t>(std::gcd<int64_t>(row_bytes, 256)); };
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(op.format.row_bytes(op.k)));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(op.format.row_bytes(op.k)));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(kBf16.row_bytes(op.n)));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(kBf16.row_bytes(op.n)));
   return preference;
 }
 
@@ -84,7 +91,11 @@ std::string GemmPlanner::library_version() {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-Launch GemmPlanner::prepare(const Gemm& op) {
+Launch GemmPlanner::prepare(const Gemm& op) { return prepare_among(op, kMostCandidates); }
+
+Launch GemmPlanner::prepare_untuned(const Gemm& op) { return prepare_among(op, 1); }
+
+Launch GemmPlanner::prepare_among(const Gemm& op, int most_candidates) {
   if (op.format == kFp8 && gpu_.limits().compute_capability < 89) {
     throw Unsupported("FP8 GEMM needs compute capability 8.9 or later");
   }
@@ -93,14 +104,15 @@ Launch GemmPlanner::prepare(const Gemm& op) {
     check(cublasLtCreate(&handle), "starting");
     library_ = std::make_shared<Library>(Library{{handle, cublasLtDestroy}, allocate_device(kWorkspaceBytes)});
   }
-  std::shared_ptr<const Plan>& plan = plans_[{op.format == kFp8, op.m, op.n, op.k}];
-  if (!plan) plan = choose_plan(op);
+  std::shared_ptr<const Plan>& plan =
+      plans_[{op.format == kFp8, op.wide_out != nullptr, op.m, op.n, op.k, most_candidates}];
+  if (!plan) plan = choose_plan(op, most_candidates);
   return launch(op, plan);
 }
 
 Launch GemmPlanner::launch(const Gemm& op, const std::shared_ptr<const Plan>& plan) {
   return [&gpu = gpu_, library = library_, plan, description = describe(op), weights = op.weights, input = op.input,
-          out = op.out] {
+          out = op.wide_out != nullptr ? static_cast<void*>(op.wide_out) : op.out] {
     const float one = 1;
     const float zero = 0;
     check(cublasLtMatmul(library->handle.get(), description.get(), &one, weights, plan->weights.get(), input,
@@ -110,19 +122,22 @@ Launch GemmPlanner::launch(const Gemm& op, const std::shared_ptr<const Plan>& pl
   };
 }
 
-std::shared_ptr<const GemmPlanner::Plan> GemmPlanner::choose_plan(const Gemm& op) {
+std::shared_ptr<const GemmPlanner::Plan> GemmPlanner::choose_plan(const Gemm& op, int most_candidates) {
   const cudaDataType type = op.format == kFp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
-  Plan plan{column_major(type, op.k, op.n), column_major(type, op.k, op.m), column_major(CUDA_R_16BF, op.n, op.m)};
-  std::vector<cublasLtMatmulHeuristicResult_t> offers(kMostCandidates);
+  Plan plan{column_major(type, op.k, op.n), column_major(type, op.k, op.m),
+            column_major(op.wide_out != nullptr ? CUDA_R_32F : CUDA_R_16BF, op.n, op.m)};
+  std::vector<cublasLtMatmulHeuristicResult_t> offers(most_candidates);
   int count = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       library_->handle.get(), describe(op).get(), plan.weights.get(), plan.input.get(), plan.out.get(), plan.out.get(),
-      prefer_exact_sums().get(), kMostCandidates, offers.data(), &count);
+      make_preference(op).get(), most_candidates, offers.data(), &count);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "listing algorithms");
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || count == 0) {
     throw Unsupported(fmt::format("cuBLASLt has no {} algorithm for {}x{}x{}", op.format.name(), op.m, op.n, op.k));
   }
   offers.resize(count);
+  plan.algorithm = offers.front().algo;
+  if (most_candidates == 1) return std::make_shared<const Plan>(plan);
 
   struct Candidate {
     std::shared_ptr<const Plan> plan;

@@ -16,14 +16,18 @@ class GemmPlanner {
 
   Launch prepare(const Gemm& op);
 
+  /// With the library's first candidate, for shapes that are known only as they are launched.
+  Launch prepare_untuned(const Gemm& op);
+
   static std::string library_version();
 
  private:
   struct Library;
   struct Plan;
-  using Shape = std::tuple<bool, int, int, int>;  // FP8, m, n, k
+  using Shape = std::tuple<bool, bool, int, int, int, int>;  // FP8, f32 out, m, n, k, and the most candidates
 
-  std::shared_ptr<const Plan> choose_plan(const Gemm& op);
+  Launch prepare_among(const Gemm& op, int most_candidates);
+  std::shared_ptr<const Plan> choose_plan(const Gemm& op, int most_candidates);
   Launch launch(const Gemm& op, const std::shared_ptr<const Plan>& plan);
 
   Gpu& gpu_;

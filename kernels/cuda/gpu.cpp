@@ -75,6 +75,25 @@ Gpu::Gpu(int index) {
   stream_ = {stream, cudaStreamDestroy};
 }
 
+std::shared_ptr<void> Gpu::scratch(int64_t bytes) {
+  std::shared_ptr<void> memory = scratch_.lock();
+  if (memory && bytes <= scratch_bytes_) return memory;
+  scratch_ = memory = allocate_device(bytes);
+  scratch_bytes_ = bytes;
+  return memory;
+}
+
+std::shared_ptr<void> Gpu::allocate_filled(int64_t bytes, uint8_t byte) {
+  std::shared_ptr<void> memory = allocate_device(bytes);
+  if (bytes > 0) check(cudaMemsetAsync(memory.get(), byte, bytes, stream()), "filling memory");
+  return memory;
+}
+
+uint32_t* Gpu::fetching_flags() {
+  if (!fetching_flags_) fetching_flags_ = allocate_filled(sizeof(uint32_t) * kFetchingFlags * kFlagSpacing, 0);
+  return static_cast<uint32_t*>(fetching_flags_.get());
+}
+
 void Gpu::synchronize() { check(cudaStreamSynchronize(stream()), "waiting for the GPU"); }
 
 Launch Gpu::record(const std::vector<Launch>& launches) {

@@ -17,6 +17,9 @@ void check(cudaError_t status, const char* action);
 std::shared_ptr<void> allocate_device(int64_t bytes);
 std::shared_ptr<void> allocate_pinned(int64_t bytes);
 
+constexpr int kFetchingFlags = 256;
+constexpr int kFlagSpacing = 32;  // words: a cache line each
+
 class Gpu {
  public:
   explicit Gpu(int index);
@@ -36,6 +39,14 @@ class Gpu {
     return stream_.get();
   }
 
+  std::shared_ptr<void> allocate_filled(int64_t bytes, uint8_t byte);
+
+  /// Memory that every operation shares, and so may use only between its first and its last kernel.
+  std::shared_ptr<void> scratch(int64_t bytes);
+
+  /// kFetchingFlags words, kFlagSpacing apart and zero between kernels: see one_token.cu.
+  uint32_t* fetching_flags();
+
   void synchronize();
   Launch record(const std::vector<Launch>& launches);
   std::vector<double> time(int count, const Launch& untimed, const Launch& timed, const Launch& afterwards = {});
@@ -44,6 +55,9 @@ class Gpu {
   GpuLimits limits_;
   std::shared_ptr<CUstream_st> stream_;
   bool after_own_kernel_ = false;
+  std::weak_ptr<void> scratch_;
+  int64_t scratch_bytes_ = 0;
+  std::shared_ptr<void> fetching_flags_;
 };
 
 }  // namespace rankbench::cuda

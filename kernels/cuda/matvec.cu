@@ -4,7 +4,7 @@
 // A block owns a contiguous range of rows. A warp owns one stripe of them (formats/stripes.hpp), so each lane keeps its
 // 32 activations in registers while tiles of rows stream through the warp's ring. The first tiles are fetched while the
 // previous kernel still runs. Warps leave one partial sum a row in shared memory, and the block ends by adding them and
-// applying norm, scale, bias and activation or residual. matvec_plan.hpp has the geometry.
+// applying scale, bias and activation. matvec_plan.hpp has the geometry.
 #include "kernels/cuda/matvec_inputs.cuh"
 #include "kernels/cuda/prepare.hpp"
 
@@ -18,12 +18,11 @@ struct Job {
   Linear linear;
   Routing routing;
   Activation activation;
-  VectorInput input;
-  VectorOutput output;
+  const float* input;
+  float* output;
   StripeLayout layout;
   MatvecShape shape;
   MatvecPlan plan;
-  float inverse_cols;
 };
 
 /// The rows of one block, and what it keeps for each in shared memory.
@@ -90,12 +89,12 @@ struct BlockRows {
     for (int row = thread * kStep; row < count; row += job.plan.threads * kStep) {
       float value = term(0, row, sum_scale);
       if constexpr (R == Role::kGateUp) {
-        job.output.values[(own_slot * job.shape.rows + first + row) / 2] =
+        job.output[(own_slot * job.shape.rows + first + row) / 2] =
             activate(job.activation, value, term(0, row + 1, sum_scale));
       } else {
 #pragma unroll 1
         for (int slot = 1; slot < summed_slots(); ++slot) value += term(slot, row, sum_scale);
-        job.output.store(first + row, value);
+        job.output[first + row] = value;
       }
     }
   }
@@ -181,25 +180,19 @@ struct WarpTiles {
   }
 };
 
-/// Starts to stage one segment's inputs. Returns this thread's sum of squares, if they are normed.
-template <Role R>
-__device__ __forceinline__ float stage_inputs(const Job& job, int first_col, InputShare share) {
-  if (R != Role::kRoutedDown && job.input.values == nullptr) {
-    return stage_normed(job.input.stream + first_col, job.input.norm_gain + first_col, share);
-  }
+/// Starts to stage one segment's inputs.
+__device__ __forceinline__ void stage_inputs(const Job& job, int first_col, InputShare share) {
   if (job.layout.cols % 4 != 0) {
-    stage_floats<1>(job.input.values + first_col, share);
+    stage_floats<1>(job.input + first_col, share);
   } else {
-    stage_floats<4>(job.input.values + first_col, share);
+    stage_floats<4>(job.input + first_col, share);
   }
-  return 0;
 }
 
 template <class F, Role R>
 __global__ void __launch_bounds__(kMostWarps* kWarpLanes, 2) matvec_kernel(const __grid_constant__ Job job) {
   extern __shared__ __align__(128) uint8_t shared[];
   __shared__ uint64_t barriers[kMostWarps][kMostStages];
-  __shared__ float warp_squares[kMostWarps];
   const MatvecPlan& plan = job.plan;
   const unsigned lane = threadIdx.x;
   // Through a shuffle, so that the compiler knows them to be the same across the warp.
@@ -208,14 +201,11 @@ __global__ void __launch_bounds__(kMostWarps* kWarpLanes, 2) matvec_kernel(const
   const int warp = team * plan.segments_across + across;
   const int thread = warp * kWarpLanes + lane;
   const BlockRows<R> rows(job, shared);
-  const bool normed = R != Role::kRoutedDown && job.input.values == nullptr;
   // Gate/up cannot know its experts before the router has finished. Down can: it starts only after gate/up's wait.
   const bool waits_first = R == Role::kGateUp && job.routing.ids != nullptr;
 
   if (plan.release_row == kReleaseAtStart && !waits_first) let_next_kernel_start();
   TileRing ring(shared + warp * plan.tile_bytes, plan.stage_bytes, barriers[warp], plan.stages, lane);
-  if (normed && thread * 64 < job.layout.cols) prefetch_to_l2(job.input.norm_gain + thread * 64);
-  float squares = 0;
 
 #pragma unroll 1
   for (int first_segment = 0; first_segment < plan.segments; first_segment += plan.segments_across) {
@@ -244,7 +234,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpLanes, 2) matvec_kernel(const
       wait_for_earlier_kernels();
     }
     if (plan.release_row <= kReleaseAfterWait) let_next_kernel_start();
-    squares += stage_inputs<R>(job, first_col, share);
+    stage_inputs(job, first_col, share);
     if (waits_first) {
       // Small loads first: behind the weights, they would wait microseconds.
       rows.prefetch_factors(thread, matrix_row);
@@ -257,7 +247,6 @@ __global__ void __launch_bounds__(kMostWarps* kWarpLanes, 2) matvec_kernel(const
       __syncthreads();
       tiles.fill(ring, plan.early_stages, plan.stages);
     }
-    if (normed) warp_squares[warp] = warp_sum(squares);
     inputs.prepare();
     const bool last_pass = first_segment + plan.segments_across >= plan.segments;
     tiles.multiply(ring, inputs, lane, rows.partials + segment * plan.most_rows,
@@ -267,12 +256,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpLanes, 2) matvec_kernel(const
   }
 
   if (warp * kWarpLanes * rows.kStep >= rows.count) return;
-  float sum_scale = LaneInputs<F>::kSumScale;
-  if (normed) {
-    const float total = warp_sum(lane < plan.warps() ? warp_squares[lane] : 0);
-    sum_scale *= rsqrtf(fmaf(total, job.inverse_cols, job.input.norm_epsilon));
-  }
-  rows.store_outputs(thread, sum_scale);
+  rows.store_outputs(thread, LaneInputs<F>::kSumScale);
 }
 
 template <Role R>
@@ -285,7 +269,6 @@ Launch prepare_job(Gpu& gpu, Job job, int geometry) {
     job.shape.row_step = BlockRows<R>::kStep;
     job.shape.summed_slots = R == Role::kRoutedDown ? job.routing.top_k : 1;
     job.shape.separate_slots = R == Role::kGateUp ? job.routing.top_k : 1;
-    job.inverse_cols = 1 / static_cast<float>(matrix.cols);
     job.plan = plan_matvec(job.shape, gpu.limits(), geometry);
     const Grid grid{dim3(job.plan.launched_blocks), dim3(kWarpLanes, job.plan.segments_across, job.plan.teams),
                     job.plan.shared_bytes};
@@ -301,8 +284,8 @@ Launch prepare(Gpu& gpu, const Matvec& op) {
 }
 
 Launch prepare(Gpu& gpu, const GatedMlp& op) {
-  const Job gate_up{op.gate_up, op.routing, op.activation, op.input, VectorOutput{op.activations}};
-  const Job down{op.down, op.routing, op.activation, VectorInput{op.activations}, op.output};
+  const Job gate_up{op.gate_up, op.routing, op.activation, op.input, op.activations};
+  const Job down{op.down, op.routing, op.activation, op.activations, op.output};
   const bool routed = op.routing.ids != nullptr;
   std::vector<Launch> stages;
   if (op.stages != MlpStages::kDown) stages.push_back(prepare_job<Role::kGateUp>(gpu, gate_up, op.gate_up_geometry));

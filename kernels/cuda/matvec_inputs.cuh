@@ -31,42 +31,6 @@ __device__ __forceinline__ void stage_floats(const float* values, InputShare sha
   }
 }
 
-__device__ __forceinline__ uint4 load_eight_bf16(const Bf16Bits* first, int valid) {
-  if (valid >= 8) return *reinterpret_cast<const uint4*>(first);
-  uint64_t halves[2] = {};
-#pragma unroll 1
-  for (int i = 0; i < valid; ++i) {
-    const uint64_t placed = uint64_t{first[i]} << (i % 4 * 16);
-    halves[0] |= i < 4 ? placed : 0;
-    halves[1] |= i < 4 ? 0 : placed;
-  }
-  return make_uint4(halves[0], halves[0] >> 32, halves[1], halves[1] >> 32);
-}
-
-/// A norm's gain is applied here and its 1 / rms to the finished sums, which saves a pass over the stream. Returns this
-/// thread's sum of squares.
-__device__ __forceinline__ float stage_normed(const Bf16Bits* stream, const Bf16Bits* gain, InputShare share) {
-  float squares = 0;
-#pragma unroll 1
-  for (int col = share.first * 8; col < kStripeCols; col += share.step * 8) {
-    const uint4 xs = load_eight_bf16(stream + col, share.cols - col);
-    const uint4 gains = load_eight_bf16(gain + col, share.cols - col);
-    const uint32_t x_words[] = {xs.x, xs.y, xs.z, xs.w};
-    const uint32_t gain_words[] = {gains.x, gains.y, gains.z, gains.w};
-    float scaled[8];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float x = Bf16::lane_weight(x_words, i);
-      squares = fmaf(x, x, squares);
-      scaled[i] = x * Bf16::lane_weight(gain_words, i);
-    }
-    auto* quads = reinterpret_cast<float4*>(share.place_of(col));
-    quads[0] = {scaled[0], scaled[1], scaled[2], scaled[3]};
-    quads[1] = {scaled[4], scaled[5], scaled[6], scaled[7]};
-  }
-  return squares;
-}
-
 /// The whole block calls this together, once it has staged.
 template <class F>
 __device__ __forceinline__ LaneInputs<F> take_lane_inputs(const float* staged, int lane) {

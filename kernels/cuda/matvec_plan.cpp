@@ -49,7 +49,7 @@ constexpr std::array<Strategy, kGeometries - 1> kAlternatives{{
     {4, 2, 0, 8, Release::kAtStart},
 }};
 
-/// What does best among the different kernels of a decode step.
+/// What does best among different kernels that follow each other.
 Strategy guess_strategy(const MatvecShape& shape, const GpuLimits& limits) {
   constexpr int64_t kLongKernelBytes = 1200 * 1024;  // for each multiprocessor
   const int segments = shape.stripes * shape.summed_slots;

@@ -42,7 +42,7 @@ __global__ void arrange_kernel(const __grid_constant__ Job job) {
   for (int half = 0; half < 2; ++half) {
     const int col = stripe.first_col + unit * kUnitCols + column_of_pair<F>(pair, half);
     const bool present = token < job.op.tokens && unit < stripe.units && col < job.layout.cols;
-    halves[half] = present ? job.op.input.values[token * job.layout.cols + col] : 0;
+    halves[half] = present ? job.op.input[token * job.layout.cols + col] : 0;
   }
   uint4* quad = job.arranged + ((blockIdx.z * Groups + blockIdx.y) * kUnitQuads + blockIdx.x) * kThreads + thread;
   reinterpret_cast<uint32_t*>(quad)[threadIdx.x] = round_to_pair<F>(halves[0], halves[1]);
@@ -130,7 +130,7 @@ __device__ void store_outputs(const Job& job, const float* partials, int first_r
     for (int warp = 0; warp < kWarps; ++warp) sum += partials[slot * kThreads + warp * kWarpLanes + lane];
     const float scale = linear.matrix.row_scales != nullptr ? linear.matrix.row_scales[first_row + row] : 1;
     const float bias = linear.bias != nullptr ? bf16_to_float(linear.bias[first_row + row]) : 0;
-    job.op.output.values[token * job.layout.rows + first_row + row] = fmaf(sum, scale, bias);
+    job.op.output[token * job.layout.rows + first_row + row] = fmaf(sum, scale, bias);
   }
 }
 
@@ -220,9 +220,7 @@ Launch prepare_tokens(Gpu& gpu, const Matvec& op) {
 }  // namespace
 
 Launch prepare_several_tokens(Gpu& gpu, const Matvec& op) {
-  if (op.tokens > kMostTokens || op.input.values == nullptr || op.output.values == nullptr) {
-    throw Unsupported("the GPU's matvec takes at most 16 tokens, and several only as f32");
-  }
+  if (op.tokens > kMostTokens) throw Unsupported("the GPU's matvec takes at most 16 tokens");
   return op.linear.matrix.format.visit([&](auto format) {
     using F = decltype(format);
     return op.tokens <= kMmaTokens ? prepare_tokens<F, 1>(gpu, op) : prepare_tokens<F, 2>(gpu, op);

@@ -1,4 +1,4 @@
-// The GPU's version of each operation but GEMM, which keeps plans (gemm.hpp). C++17.
+// The GPU's version of each operation but those that need cuBLASLt (gemm.hpp, projections.hpp). C++17.
 #pragma once
 
 #include "kernels/cuda/gpu.hpp"
@@ -28,13 +28,19 @@ Launch prepare(Gpu& gpu, const GatedMlp& op);
 // matvec_tokens.cu
 Launch prepare_several_tokens(Gpu& gpu, const Matvec& op);
 
+// quantise.cu
+Launch prepare(Gpu& gpu, const Quantise& op);
+
 // attention.cu
 Launch prepare(Gpu& gpu, const Attention& op);
+
+// prompt_attention.cu
+Launch prepare_prompt_attention(Gpu& gpu, const Attention& op);
 
 // selection.cu
 Launch prepare(Gpu& gpu, const TopK& op);
 Launch prepare(Gpu& gpu, const Embed& op);
 Launch prepare(Gpu& gpu, const ProposeTokens& op);
-Launch prepare(Gpu& gpu, const AdvanceToken& op);
+Launch prepare(Gpu& gpu, const AdvanceTokens& op);
 
 }  // namespace rankbench::cuda

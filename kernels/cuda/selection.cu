@@ -1,8 +1,8 @@
 // Kernels that pick something: experts, the next token, its embedding. All are limited by the latency of a few loads.
 //   top-k    one warp; each round takes the best candidate below the last one
 //   embed    a thread a column
-//   propose  kCandidatesPerShard blocks striding over the logits
-//   advance  one warp
+//   propose  kCandidatesPerShard blocks striding over each sequence's logits
+//   advance  a warp a sequence
 #include "core/errors.hpp"
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/prepare.hpp"
@@ -46,37 +46,46 @@ __global__ void top_k_kernel(TopK op) {
   if (lane >= routing.top_k) return;
   routing.ids[lane] = id;
   routing.weights[lane] = weight / total;
-  if (op.times_chosen != nullptr) atomicAdd(op.times_chosen + id, 1U);
 }
 
 __global__ void embed_kernel(Embed op) {
-  begin_kernel();
-  const int col = blockIdx.x * kThreads + threadIdx.x;
-  if (col < op.hidden) op.stream[col] = op.table[int64_t{op.state->token} * op.hidden + col];
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  const int col = blockIdx.y * kThreads + threadIdx.x;
+  if (col >= op.hidden) return;
+  op.stream[int64_t{blockIdx.x} * op.hidden + col] = op.table[int64_t{op.ids[blockIdx.x]} * op.hidden + col];
 }
 
 __global__ void propose_kernel(ProposeTokens op) {
   __shared__ uint64_t warp_bests[kThreads / kWarpLanes];
   begin_kernel();
+  const float* logits = op.logits + int64_t{blockIdx.y} * op.count;
   uint64_t best = 0;
 #pragma unroll 4
   for (int i = blockIdx.x * kThreads + threadIdx.x; i < op.count; i += kCandidatesPerShard * kThreads) {
-    best = max(best, rank_candidate(op.logits[i], op.first_token + i));
+    best = max(best, rank_candidate(logits[i], op.first_token + i));
   }
   best = warp_best(best);
   if (threadIdx.x % kWarpLanes == 0) warp_bests[threadIdx.x / kWarpLanes] = best;
   __syncthreads();
   if (threadIdx.x >= kWarpLanes) return;
   best = warp_best(warp_bests[threadIdx.x]);
-  if (threadIdx.x == 0) op.candidates[blockIdx.x] = best;
+  if (threadIdx.x == 0) op.candidates[blockIdx.y * kCandidatesPerShard + blockIdx.x] = best;
 }
 
-__global__ void advance_kernel(AdvanceToken op) {
+__global__ void advance_kernel(AdvanceTokens op) {
+  const int position = op.cursor->position;
   begin_kernel();
   uint64_t best = 0;
-  for (int i = threadIdx.x; i < op.count; i += kWarpLanes) best = max(best, op.candidates[i]);
+  for (int shard = 0; shard < op.shards; ++shard) {
+    const uint64_t* candidates = op.candidates + (shard * op.sequences + blockIdx.x) * kCandidatesPerShard;
+#pragma unroll
+    for (int i = 0; i < kCandidatesPerShard; i += kWarpLanes) best = max(best, candidates[i + threadIdx.x]);
+  }
   best = warp_best(best);
-  if (threadIdx.x == 0) *op.state = {candidate_index(best), op.state->position + 1};
+  if (threadIdx.x != 0) return;
+  op.tokens[blockIdx.x] = candidate_index(best);
+  if (blockIdx.x == 0) op.cursor->position = position + 1;
 }
 
 }  // namespace
@@ -90,13 +99,15 @@ Launch prepare(Gpu& gpu, const TopK& op) {
 }
 
 Launch prepare(Gpu& gpu, const Embed& op) {
-  return kernel_launch(gpu, embed_kernel, {static_cast<unsigned>(ceil_div(op.hidden, kThreads)), kThreads}, op);
+  return kernel_launch(gpu, embed_kernel, {dim3(op.tokens, ceil_div(op.hidden, kThreads)), kThreads}, op);
 }
 
 Launch prepare(Gpu& gpu, const ProposeTokens& op) {
-  return kernel_launch(gpu, propose_kernel, {kCandidatesPerShard, kThreads}, op);
+  return kernel_launch(gpu, propose_kernel, {dim3(kCandidatesPerShard, op.sequences), kThreads}, op);
 }
 
-Launch prepare(Gpu& gpu, const AdvanceToken& op) { return kernel_launch(gpu, advance_kernel, {1, kWarpLanes}, op); }
+Launch prepare(Gpu& gpu, const AdvanceTokens& op) {
+  return kernel_launch(gpu, advance_kernel, {dim3(op.sequences), kWarpLanes}, op);
+}
 
 }  // namespace rankbench::cuda

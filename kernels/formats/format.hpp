@@ -64,6 +64,7 @@ class Format {
   size_t index_;
 };
 
+constexpr Format kMxfp4 = Format::of<Mxfp4>();
 constexpr Format kFp8 = Format::of<Fp8>();
 constexpr Format kBf16 = Format::of<Bf16>();
 constexpr Format kF32 = Format::of<F32>();

@@ -1,4 +1,4 @@
-// BF16, IEEE half and OCP E4M3, held as their bit patterns. Encoders round to nearest, ties to even.
+// BF16, IEEE half and OCP's E4M3, E2M1 and E8M0, held as their bit patterns. Encoders round to nearest, ties to even.
 #pragma once
 
 #include <cmath>
@@ -58,6 +58,26 @@ RB_HOST_DEVICE uint8_t float_to_e4m3(float value) {
   }
   const uint32_t rounded = size + 0x7FFFFU + ((size >> 20) & 1U);
   return static_cast<uint8_t>(sign | ((rounded >> 20) - (120U << 3)));
+}
+
+RB_HOST_DEVICE float e2m1_to_float(uint32_t code) {
+  constexpr uint32_t kDoubledSizes = 0xC8643210;  // a nibble each
+  const float size = 0.5F * static_cast<float>((kDoubledSizes >> (code % 8 * 4)) & 15U);
+  return code < 8 ? size : -size;
+}
+
+/// Saturates at 6.
+RB_HOST_DEVICE uint32_t float_to_e2m1(float value) {
+  const float size = fabsf(value);
+  uint32_t code = (bits_as<uint32_t>(value) >> 28) & 8U;
+  code += static_cast<int>(size > 0.25F) + static_cast<int>(size >= 0.75F) + static_cast<int>(size > 1.25F);
+  code += static_cast<int>(size >= 1.75F) + static_cast<int>(size > 2.5F) + static_cast<int>(size >= 3.5F);
+  return code + static_cast<int>(size > 5);
+}
+
+RB_HOST_DEVICE float e8m0_to_float(uint32_t byte) {
+  if (byte == 0xFF) return bits_as<float>(0x7FC00000U);
+  return byte == 0 ? 0x1p-127F : bits_as<float>(byte << 23);
 }
 
 }  // namespace rankbench

@@ -17,6 +17,10 @@ struct SyntheticRow {
   [[nodiscard]] RB_HOST_DEVICE float value(int64_t col) const {
     return fmaf(random_bell(key, static_cast<uint64_t>(col)), deviation, mean);
   }
+
+  /// A synthetic model is a BF16 one.
+  [[nodiscard]] RB_HOST_DEVICE float weight(int col) const { return round_to_bf16(value(col)); }
+  [[nodiscard]] RB_HOST_DEVICE static float own_fp8_scale(int /*cols*/) { return 0; }
 };
 
 /// A whole tensor, and the window of it that one device holds.

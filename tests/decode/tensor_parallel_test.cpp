@@ -1,5 +1,6 @@
 // Run under mpirun: the TP degree is the number of ranks. Only EXPECT is used, since a rank that left a test early
 // would strand the others.
+#include "decode/prefill.hpp"
 #include "decode/step_check.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/device_test.hpp"
@@ -34,12 +35,17 @@ class DecodeAcrossRanks : public DeviceTest {
     alone_ = open_disconnected(device());
   }
 
-  [[nodiscard]] DecodeSpec shard_spec(const char* name, Format precision, int context) const {
-    return tiny_spec(name, precision, context, world_.size(), world_.rank());
+  [[nodiscard]] DecodeSpec shard_spec(const char* name, const std::string& precision, int context,
+                                      int batch = 1) const {
+    return spec_of(name, "tp" + std::to_string(world_.size()) + ":" + precision, context, batch, world_.rank());
   }
 
-  [[nodiscard]] double distance(const StepTrace& sharded, const StepTrace& whole) const {
-    return relative_distance(widen(gather_logits(world_, sharded.logits)), widen(whole.logits));
+  /// Of one step of the first sequence, routed alike.
+  double distance(const FilledDecoder& shard, Communicator& communicator, const FilledDecoder& whole, int step) const {
+    const StepTrace expected = whole.forced_step(*alone_, step);
+    const Routes routes = expected.tokens.front().routes();
+    return relative_distance(widen(gather_logits(shard.spec(), world_, shard.forced_step(communicator, step, &routes))),
+                             widen(expected.logits));
   }
 
   Group world_ = Group::world();
@@ -48,43 +54,38 @@ class DecodeAcrossRanks : public DeviceTest {
 };
 
 TEST_P(DecodeAcrossRanks, LogitsEqualThoseOfOneRank) {
-  for (const auto& [name, precision, context, steps] : {std::tuple{"tiny-moe", kBf16, 0, 18},
-                                                        {"tiny-moe", kFp8, 100, 2},
-                                                        {"tiny-dense", kBf16, 100, 2},
-                                                        {"tiny-dense", kFp8, 0, 2}}) {
-    Decoder whole(device(), tiny_spec(name, precision, context));
-    Decoder shard(device(), shard_spec(name, precision, context));
+  for (const auto& [name, precision, context, batch, steps] : {std::tuple{"tiny-moe", "bf16", 0, 1, 18},
+                                                               {"tiny-moe", "fp8", 100, 1, 2},
+                                                               {"tiny-moe", "mxfp4+fp8-head", 100, 3, 2},
+                                                               {"tiny-dense", "bf16", 100, 3, 2},
+                                                               {"tiny-dense", "fp8", 0, 1, 2}}) {
+    const FilledDecoder whole(device(), spec_of(name, std::string("tp1:") + precision, context));
+    const FilledDecoder shard(device(), shard_spec(name, precision, context, batch));
     for (int step = 0; step < steps; ++step) {
-      const StepTrace expected = forced_step(whole, *alone_, step);
-      const StepTrace actual = forced_step(shard, *together_, step, &expected.routes);
-      EXPECT_LT(distance(actual, expected), kLogitBound) << name << " " << precision.name() << ", step " << step;
-      if (expected.routes[0].empty()) continue;
-      EXPECT_LT(relative_distance(actual.layers.back().router_logits, expected.layers.back().router_logits),
-                3 * kLogitBound);
+      EXPECT_LT(distance(shard, *together_, whole, step), kLogitBound) << name << " " << precision << ", step " << step;
     }
   }
 }
 
 TEST_P(DecodeAcrossRanks, LogitsDifferWhenAnyAllReduceIsLeftOut) {
-  Decoder whole(device(), tiny_spec("tiny-moe", kBf16, 40));
-  Decoder shard(device(), shard_spec("tiny-moe", kBf16, 40));
-  const StepTrace expected = forced_step(whole, *alone_, 0);
+  const FilledDecoder whole(device(), spec_of("tiny-moe", "tp1:bf16", 40));
+  const FilledDecoder shard(device(), shard_spec("tiny-moe", "bf16", 40));
   for (int forgotten = 0; forgotten < all_reduces_per_token(shard.spec().model); ++forgotten) {
     Forgetful forgetful(*together_, forgotten);
-    EXPECT_GT(distance(forced_step(shard, forgetful, 0, &expected.routes), expected), 5 * kLogitBound) << forgotten;
+    EXPECT_GT(distance(shard, forgetful, whole, 0), 5 * kLogitBound) << forgotten;
   }
 }
 
 TEST_P(DecodeAcrossRanks, TheRunTimeCheckPassesAndMissesNoAllReduce) {
-  Decoder shard(device(), shard_spec("tiny-dense", kBf16, 40));
-  EXPECT_TRUE(passes(check_step(shard.spec(), world_, forced_step(shard, *together_, 0))));
+  const FilledDecoder shard(device(), shard_spec("tiny-moe", "mxfp4", 40, 2));  // at TP4, the last shard is all padding
+  EXPECT_TRUE(passes(check_step(shard.state(), world_, shard.forced_step(*together_, 0))));
+  EXPECT_TRUE(passes(check_step(shard.state(), world_, Prefill(shard).trace(*together_))));
   Forgetful forgetful(*together_, 0);
-  EXPECT_FALSE(check_step(shard.spec(), world_, forced_step(shard, forgetful, 0)).passed());
+  EXPECT_FALSE(check_step(shard.state(), world_, shard.forced_step(forgetful, 0)).passed());
 }
 
 TEST_P(DecodeAcrossRanks, GraphEqualsEager) {
-  Decoder shard(device(), shard_spec("tiny-moe", kBf16, 40));
-  EXPECT_TRUE(graph_equals_eager(shard, *together_, 3));
+  EXPECT_TRUE(FilledDecoder(device(), shard_spec("tiny-moe", "bf16", 40)).graph_equals_eager(*together_, 3));
 }
 
 ON_CPU_AND_CUDA(DecodeAcrossRanks);

@@ -8,8 +8,6 @@
 namespace rankbench {
 namespace {
 
-constexpr float kEpsilon = 1e-5F;
-
 class MatvecTest : public DeviceTest {
  protected:
   /// Against fp64; on a GPU in each of `geometries`, and one token also against the replica.
@@ -22,7 +20,7 @@ class MatvecTest : public DeviceTest {
     std::vector<std::vector<float>> results;
     for (int geometry = 0; geometry < (on_gpu ? geometries : 1); ++geometry) {
       const Array<float> output(device(), tokens * rows + 1);
-      device().run(Matvec{{matrix.view()}, {.values = input.data()}, {.values = output.data()}, tokens, geometry});
+      device().run(Matvec{{matrix.view()}, input.data(), output.data(), tokens, geometry});
       results.push_back(output.download());
     }
 
@@ -56,7 +54,7 @@ TEST_P(MatvecTest, GivesTheOraclesAnswersOnRealBlocks) {
     matrix.upload(known.bytes, format.has_row_scales() ? std::vector{1.0F} : std::vector<float>{});
     const Array<float> input = random_floats(2, cols);
     const Array<float> output(device(), 1);
-    device().run(Matvec{{matrix.view()}, {.values = input.data()}, {.values = output.data()}});
+    device().run(Matvec{{matrix.view()}, input.data(), output.data()});
     const reference::Dot expected = reference::dot(known.values, widen(input.download()));
     EXPECT_NEAR(output.download()[0], expected.value, 1e-6 * expected.magnitude) << format.name();
   }
@@ -97,32 +95,6 @@ TEST_P(MatvecTest, SeveralTokensMatchFp64) {
   }
 }
 
-TEST_P(MatvecTest, NormsItsInputAndAddsBiasAndResidual) {
-  constexpr int kRows = 70;
-  for (const int cols : {2880, 333, 20000}) {
-    const Synthetic source{3, cols, 0.02F};
-    const Matrix matrix(device(), kFp8, kRows, cols, source);
-    const Array<Bf16Bits> stream = random_bf16(4, cols, 30);
-    const Array<Bf16Bits> gain = random_bf16(5, cols, 0.1F, 1);
-    const Array<Bf16Bits> bias = random_bf16(6, kRows);
-    const Array<Bf16Bits> output = random_bf16(7, kRows);
-    const std::vector<double> residual = widen(output.download());
-    device().run(Matvec{{matrix.view(), bias.data()},
-                        {.stream = stream.data(), .norm_gain = gain.data(), .norm_epsilon = kEpsilon},
-                        {.stream = output.data(), .add_to_stream = true}});
-
-    const std::vector<double> input = reference::rms_norm(widen(stream.download()), widen(gain.download()), kEpsilon);
-    const std::vector<double> biases = widen(bias.download());
-    const std::vector<double> actual = widen(output.download());
-    for (int row = 0; row < kRows; ++row) {
-      const reference::Dot product = reference::dot(reference::matrix_row(kFp8, source, row, cols), input);
-      const double expected = product.value + biases[row] + residual[row];
-      ASSERT_NEAR(actual[row], expected,
-                  reference::kBf16Rounding * std::abs(expected) + reference::kDotBound * product.magnitude);
-    }
-  }
-}
-
 /// Each launch reads the one before's output, so one that started too early would see NaN.
 TEST_P(MatvecTest, RecordedLaunchesWaitForEachOther) {
   constexpr int kSize = 1024;
@@ -134,7 +106,7 @@ TEST_P(MatvecTest, RecordedLaunchesWaitForEachOther) {
   std::vector<Launch> launches;
   for (int64_t i = 0; i < kLaunches; ++i) {
     float* input = vectors.data() + i * kSize;
-    launches.push_back(device().prepare(Matvec{{matrix.view()}, {.values = input}, {.values = input + kSize}}));
+    launches.push_back(device().prepare(Matvec{{matrix.view()}, input, input + kSize}));
     launches.back()();
     device().synchronize();
   }

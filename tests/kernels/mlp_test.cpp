@@ -81,9 +81,9 @@ class MlpTest : public DeviceTest {
                  {down.view(), down_bias.data()},
                  item.activation,
                  routing,
-                 {.values = input.data()},
+                 input.data(),
                  activations.data(),
-                 {.values = output.data()}};
+                 output.data()};
     const Launch launch = device().prepare(mlp);
     ids.upload(routed);
     launch();

@@ -27,8 +27,9 @@ class Drills(LaunchTest):
             "router/64",
             "gemm/fp8/1x",
             "f32/8192$",
-            "tp1-fp8",
-            "tp2-bf16",
+            "decode.*tp1-fp8",
+            "decode.*tp2-bf16",
+            "prefill.*tp1-fp8",
         ]
         for case in cases:
             with self.subTest(case):

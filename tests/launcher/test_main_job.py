@@ -55,7 +55,7 @@ class MainJob(LaunchTest):
         self.assertIn("share_of_ceiling", json.loads(process.stdout)["results"][0]["metrics"])
 
     def test_every_pair_decodes_and_a_rank_left_over_is_skipped(self):
-        _, run = self.measure("decode", "--model", "tiny-dense", "--arms", "tp2:bf16,tp4:fp8", ranks=5)
+        _, run = self.measure("decode", "--model", "tiny-dense", "--arms", "tp2:bf16,tp4:fp8", "--no-prefill", ranks=5)
         outcomes = [(record["params"]["tp"], record["ranks"], record["status"]) for record in run["results"]]
         pairs = [(2, [0, 1], "ok"), (2, [2, 3], "ok"), (2, [4], "skipped")]
         self.assertEqual(outcomes, [*pairs, (4, [0, 1, 2, 3], "ok"), (4, [4], "skipped")])
@@ -70,7 +70,7 @@ class MainJob(LaunchTest):
         nodes = ["--host", "n1:2,n2:2", "--map-by", "node", "--mca", "plm_rsh_agent", str(agent)]
         loopback = {"OMPI_MCA_btl": "self,vader,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
         loopback |= {"OMPI_MCA_mpi_yield_when_idle": "1", "OMPI_MCA_if_base_do_not_resolve": "1"}
-        _, run = self.measure("run", "--filter", "tp2|f32/8192$", ranks=4, mpirun=nodes, environment=loopback)
+        _, run = self.measure("run", "--filter", "decode.*tp2|f32/8192$", ranks=4, mpirun=nodes, environment=loopback)
         seats = [(rank["host"], rank["local_rank"]) for rank in run["ranks"]]
         self.assertEqual(seats, [("n1", 0), ("n2", 0), ("n1", 1), ("n2", 1)])
         groups = [(record["ranks"], record["params"]["nodes"]) for record in run["results"]]
@@ -78,7 +78,7 @@ class MainJob(LaunchTest):
 
     def test_one_rank_with_no_known_link_names_no_winner(self):
         process, run = self.measure("decode", ranks=1)
-        (shard,) = records(run, "tp2-bf16")
+        (shard,) = records(run, "decode/tiny-moe/tp2-bf16")
         self.assertEqual(shard["basis"], "projected")
         self.assertNotIn("seconds", shard)
         self.assertNotIn("logit_error", shard["metrics"])
@@ -90,7 +90,7 @@ class MainJob(LaunchTest):
 
     def test_a_link_profile_adds_its_all_reduces_and_is_credited(self):
         process, run = self.measure("decode", "--model", "tiny-dense", "--link", "nvlink-h100", ranks=1)
-        (shard,) = records(run, "tp2-bf16")
+        (shard,) = records(run, "decode/tiny-moe/tp2-bf16")
         added = shard["seconds"]["median"] - shard["metrics"]["compute_seconds"]
         self.assertAlmostEqual(added * 1e6, 8 * 6.18 + 5.85)
         self.assertIn("TP2 BF16 (projected)", process.stdout)

@@ -1,5 +1,6 @@
 #include "results/decode_answer.hpp"
 
+#include "results/text_report.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -30,6 +31,44 @@ TEST(DecodeAnswer, NamesTheWinnerTheGapAndTheLatencyThatFlipsIt) {
             "answer flips at an all-reduce latency of 10.0 us: below it TP2 BF16 wins, above it TP1 FP8 (here one "
             "costs 20.0 us).");
   EXPECT_EQ(answer({arm(1, "fp8", 2, 2), arm(2, "bf16", 1.6, 1.5)}).winner, "tp2:bf16");
+}
+
+TEST(DecodeAnswer, SeparatesWhatPrecisionGivesFromWhatGpusGive) {
+  const std::vector<Record> records{arm(1, "fp8", 2, 2), arm(2, "bf16", 2.5, 1.5, Basis::kProjected),
+                                    arm(1, "bf16", 3, 3), arm(4, "bf16", 0, 1)};
+  const DecodeAnswer result = answer(records);
+  ASSERT_EQ(result.gains.size(), 2);
+  const std::string text = render_decode(result, true);
+  EXPECT_TRUE(mentions(text, "Precision alone: TP1 FP8 is 1.50x as fast as TP1 BF16."));
+  EXPECT_TRUE(mentions(text, "More GPUs alone: TP2 BF16 is 1.20x as fast as TP1 BF16 (projected)."));
+}
+
+TEST(DecodeAnswer, PrefillGivesEachArmItsFirstTokenAndNoRival) {
+  std::vector<Record> records{arm(1, "fp8", 2, 2), arm(2, "bf16", 2.5, 1.5), arm(2, "bf16", 0.1, 0.1)};
+  records.back().name = "prefill/m/tp2:bf16";
+  records.back().suite = "prefill";
+  const DecodeAnswer result = answer(records);
+  EXPECT_EQ(result.winner, "tp1:fp8");
+  ASSERT_EQ(result.arms.size(), 2);
+  EXPECT_FALSE(result.arms[0].first_token);
+  EXPECT_NEAR(result.arms[1].first_token.value_or(0), 1e-4, 1e-15);
+  EXPECT_TRUE(mentions(render_decode(result, true), "add tp1:bf16 to --arms"));
+}
+
+TEST(DecodeAnswer, ShowsWhereTheWinnerChanges) {
+  std::vector<Record> records;
+  for (const auto& [batch, context, parallel] : {std::tuple{1, 512, 2.5}, {1, 8192, 1.6}, {8, 512, 2.1}}) {
+    for (Record record :
+         {arm(1, "fp8", 2, 2), arm(2, "bf16", parallel, 1, batch > 1 ? Basis::kProjected : Basis::kMeasured)}) {
+      record.name += std::to_string(batch + context);
+      record.params.values.insert({{"batch", batch}, {"context", context}});
+      records.push_back(record);
+    }
+  }
+  EXPECT_TRUE(mentions(render_winners(answer_decode(records)),
+                       "         context 512            context 8192\n"
+                       "batch 1  TP1 FP8 by 25%         TP2 BF16 by 25%\n"
+                       "batch 8  too close (projected)  -\n"));
 }
 
 TEST(DecodeAnswer, OnlyAProjectedGapUnderTenPercentIsTooCloseToCall) {

@@ -1,42 +1,49 @@
 #pragma once
 
 #include "decode/decoder.hpp"
+#include "decode/model_source.hpp"
 
 namespace rankbench {
 
 constexpr int kTestSteps = 24;  // past tiny-moe's window
 
-/// How far logits may be apart, as the norm of the difference over the norm. The residual stream is BF16, so each of a
-/// tiny model's eight sublayers adds about 0.2% for each rounding, and later layers amplify that.
+/// How far logits may be apart, as the norm of the difference over the norm. Activations are BF16, so each rounding in
+/// a tiny model's sublayers adds about 0.2%, and later layers amplify that.
 constexpr double kLogitBound = 0.02;
 
-/// Rounding can reorder router logits that are this close.
-constexpr double kTieMargin = 0.05;
-
-inline DecodeSpec tiny_spec(const std::string& name, Format precision, int context, int degree = 1, int index = 0) {
-  const Model& model = find_model(name);
-  return {model, precision, shard_of(model, degree, index), context, context + kTestSteps, 1};
+inline DecodeSpec spec_of(const std::string& model_name, const std::string& arm_name, int context, int batch = 1,
+                          int index = 0) {
+  const Model model = find_model(model_name);
+  const Arm arm = parse_arms(arm_name).front();
+  return {model, arm, shard_of(model, arm, index), batch, context, context + kTestSteps, 1};
 }
 
-/// One step on the token that every test feeds at that position.
-inline StepTrace forced_step(Decoder& decoder, Communicator& communicator, int step, const Routes* routes = nullptr) {
-  const int position = decoder.spec().context + step;
-  decoder.set_state({synthetic_token(decoder.spec(), position), position});
-  return decoder.trace_step(communicator, routes);
-}
+/// A decoder whose cache holds the spec's context.
+class FilledDecoder : public Decoder {
+ public:
+  FilledDecoder(Device& device, const DecodeSpec& spec) : Decoder(device, spec) {
+    state().cache.fill_with_synthetic_prompts();
+  }
 
-/// Lets the decoder follow its own tokens, one launch at a time and then as a recorded step; true if both give the same
-/// tokens and the same bits.
-inline bool graph_equals_eager(Decoder& decoder, Communicator& communicator, int steps) {
-  const DecodeState start{3, decoder.spec().context};
-  decoder.set_state(start);
-  std::vector<StepTrace> eager(steps);
-  for (StepTrace& trace : eager) trace = decoder.trace_step(communicator);
-  const Launch step = decoder.record_step(communicator);
-  decoder.set_state(start);
-  for (int i = 0; i < steps; ++i) step();
-  return decoder.logits().download() == eager.back().logits && decoder.state().token == eager.back().after.token &&
-         decoder.state().position == start.position + steps;
-}
+  /// One step on the tokens that every test feeds at that position.
+  StepTrace forced_step(Communicator& communicator, int step, const Routes* routes = nullptr) const {
+    set_synthetic_input(spec().context + step);
+    return trace_step(communicator, routes);
+  }
+
+  /// Follows its own tokens, one launch at a time and then as a recorded step; true if both give the same tokens and
+  /// the same bits.
+  bool graph_equals_eager(Communicator& communicator, int steps) const {
+    StepTrace eager = forced_step(communicator, 0);
+    for (int i = 1; i < steps; ++i) eager = trace_step(communicator);
+    const Launch step = record_step(communicator);
+    set_synthetic_input(spec().context);
+    for (int i = 0; i < steps; ++i) step();
+    StepTrace recorded;
+    read_results(recorded);
+    return recorded.logits == eager.logits && recorded.next_tokens == eager.next_tokens &&
+           recorded.next_position == spec().context + steps;
+  }
+};
 
 }  // namespace rankbench

@@ -1,5 +1,7 @@
 #include "tests/support/fixtures.hpp"
 
+#include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -13,11 +15,17 @@ KnownRow known_row(const std::string& name) {
   return row;
 }
 
-KnownLogits known_logits(const std::string& model) {
-  const nlohmann::json fixture = nlohmann::json::parse(std::ifstream("tests/fixtures/logits.json"));
-  const nlohmann::json& entry = fixture.at(model);
-  return {fixture.at("logit_stride"), entry.at("tokens"), entry.at("frequencies"),
-          entry.at("amplitude"),      entry.at("routes"), entry.at("logits")};
+std::vector<std::string> checkpoint_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(checkpoint_folder("")))
+    names.push_back(entry.path().filename());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+KnownLogits known_logits(const std::string& name) {
+  const nlohmann::json known = nlohmann::json::parse(std::ifstream(checkpoint_folder(name) + "/logits.json"));
+  return {known.at("tokens"), known.at("logits")};
 }
 
 }  // namespace rankbench

@@ -15,16 +15,17 @@ struct KnownRow {
 /// From the `gguf` and `ml_dtypes` packages.
 KnownRow known_row(const std::string& name);
 
+/// Tiny checkpoints that Hugging Face transformers saved.
+std::vector<std::string> checkpoint_names();
+inline std::string checkpoint_folder(const std::string& name) { return "tests/fixtures/checkpoints/" + name; }
+
+/// By sequence and position.
 struct KnownLogits {
-  int stride = 0;  // every so many of the vocabulary
-  std::vector<int> tokens;
-  std::vector<double> frequencies;
-  double amplitude = 0;
-  std::vector<std::vector<std::vector<int>>> routes;  // by step
-  std::vector<std::vector<double>> logits;
+  std::vector<std::vector<int>> tokens;
+  std::vector<std::vector<std::vector<double>>> logits;
 };
 
-/// From Hugging Face transformers, for seed 1.
-KnownLogits known_logits(const std::string& model);
+/// What transformers computes from that checkpoint, in f32.
+KnownLogits known_logits(const std::string& name);
 
 }  // namespace rankbench

@@ -1,0 +1,28 @@
+// What one shard holds, reads and needs, worked out without a device.
+#pragma once
+
+#include "decode/shard.hpp"
+
+namespace rankbench {
+
+enum class Phase { kDecode, kPrefill };
+
+struct Footprint {
+  int64_t parameters = 0;
+  int64_t parameters_per_token = 0;  // without the embedding and the experts that a token is not routed to
+  int64_t head_parameters = 0;
+  int64_t weight_bytes = 0;
+  int64_t weight_bytes_per_token = 0;
+  int64_t expert_bytes = 0;  // of one expert in every layer
+  int64_t cache_bytes = 0;
+};
+
+Footprint footprint_of(const DecodeSpec& spec);
+
+/// At least the memory that a phase takes beyond its weights and KV cache: activations, staging, libraries and padding.
+int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu);
+
+/// All three.
+int64_t bytes_needed(const DecodeSpec& spec, Phase phase, bool on_gpu);
+
+}  // namespace rankbench

@@ -1,0 +1,60 @@
+// From a model's weights to an arm's precision, to the same bits on hosts and GPUs. Scales depend on the whole row, or
+// on blocks counted from its start, so that every TP degree holds the same model. C++17.
+#pragma once
+
+#include "kernels/model_operations.hpp"
+
+namespace rankbench {
+
+/// Sizes order as their bits do, and a NaN is above them all.
+RB_HOST_DEVICE uint32_t size_bits(float value) { return bits_as<uint32_t>(value) & 0x7FFFFFFFU; }
+
+/// Over every `step`th column from `first` up to `end`.
+template <class Row>
+RB_HOST_DEVICE uint32_t largest_size_bits(const Row& row, int first, int end, int step) {
+  uint32_t largest = 0;
+  for (int col = first; col < end; col += step) {
+    const uint32_t size = size_bits(row.weight(col));
+    largest = size > largest ? size : largest;
+  }
+  return largest;
+}
+
+/// The scale that takes the largest size to 448. It is NaN if that is, and never so small that dividing overflows.
+RB_HOST_DEVICE float e4m3_scale(uint32_t largest_bits) {
+  const float scale = bits_as<float>(largest_bits) / kLargestE4m3;
+  return scale < 0x1p-100F ? 0x1p-100F : scale;
+}
+
+/// A row that already is FP8 under one scale keeps it, and so its codes.
+template <class Row>
+RB_HOST_DEVICE float fp8_scale_of(const Row& row, int cols, uint32_t largest_bits) {
+  const float own = row.own_fp8_scale(cols);
+  return own > 0 && largest_bits < size_bits(INFINITY) ? own : e4m3_scale(largest_bits);
+}
+
+/// The largest exponent byte that we make or keep: weights up to 6 * 2^65.
+constexpr int kLargestMxExponent = 192;
+
+/// The 32 columns from `first` on, those from `end` on being zero. The scale follows the OCP rule,
+/// 2^(floor(log2 largest) - 2), under which a block that already was MXFP4 keeps its values.
+template <class Row>
+RB_HOST_DEVICE Mxfp4::Block quantise_mxfp4(const Row& row, int first, int end) {
+  constexpr int kCols = Mxfp4::kBlockCols;
+  int exponent =
+      static_cast<int>(largest_size_bits(row, first, first + kCols < end ? first + kCols : end, 1) >> 23) - 2;
+  exponent = exponent < 1 ? 1 : (exponent > kLargestMxExponent ? kLargestMxExponent : exponent);
+  const float inverse = e8m0_to_float(254 - exponent);
+  Mxfp4::Block block{static_cast<uint8_t>(exponent), {}};
+  RB_UNROLL
+  for (int i = 0; i < kCols; ++i) {
+    const uint32_t code = first + i < end ? float_to_e2m1(row.weight(first + i) * inverse) : 0;
+    block.nibbles[i % 16] |= code << (i / 16 * 4);
+  }
+  return block;
+}
+
+/// Writes one row of a part in file layout, and returns its scale: 1 unless it is FP8.
+float quantise_row(Format format, const WeightPart& part, int64_t row, uint8_t* blocks);
+
+}  // namespace rankbench

@@ -1,0 +1,92 @@
+import json
+
+from launch import ROOT, LaunchTest, flowed, records
+
+CHECKPOINTS = ROOT / "tests/fixtures/checkpoints"
+PARTS = ["attention_seconds", "projection_seconds", "mlp_seconds", "head_seconds", "all_reduce_seconds"]
+
+
+class Decode(LaunchTest):
+    def test_a_checkpoint_runs_in_every_arm_batch_and_context(self):
+        process, run = self.measure(
+            *["decode", "--model", CHECKPOINTS / "gpt-oss-mxfp4", "--batch", "1,3", "--context", "0,12", "--breakdown"],
+            *["--arms", "tp1:mxfp4,tp1:bf16,tp2:bf16,tp2:fp8+w8a8", "--fp8-head"],
+        )
+        self.assertEqual({record["status"] for record in run["results"]}, {"ok"})
+        self.assertEqual({record["params"]["weights"] for record in run["results"]}, {"checkpoint"})
+        names = {record["case"] for record in run["results"]}
+        self.assertEqual(len(names), 4 * 2 * 3)  # an empty prompt has no prefill
+        self.assertIn("prefill/gpt-oss-mxfp4/tp1-mxfp4/b3-c12/fp8-head", names)
+        (record,) = records(run, "decode/gpt-oss-mxfp4/tp2-fp8/b3-c12/fp8-head/w8a8")
+        self.assertAlmostEqual(record["metrics"]["tokens_per_second"] * record["seconds"]["median"], 3)
+        self.assertGreaterEqual(sum(record["metrics"][part] for part in PARTS), 0.999 * record["seconds"]["median"])
+        one, three = (records(run, f"decode/gpt-oss-mxfp4/tp2-bf16/b{batch}-c12")[0] for batch in (1, 3))
+        self.assertGreater(three["bytes"], one["bytes"])  # three tokens reach more experts
+        self.assertEqual(three["flops"], 3 * one["flops"])
+        self.assertEqual(len(run["decode"]), 4)
+        for text in [
+            "(its own weights)",
+            "time to first token",
+            "MLP or experts",
+            "Precision alone",
+            "More ranks alone",
+            "by batch and context",
+        ]:
+            self.assertIn(text, process.stdout)
+
+    def test_an_arm_that_does_not_fit_is_reported_while_the_others_run(self):
+        config = json.loads((CHECKPOINTS / "qwen3/config.json").read_text())
+        wide = {"num_attention_heads": 512, "num_key_value_heads": 512, "head_dim": 16, "num_hidden_layers": 2}
+        (self.folder / "wide.json").write_text(json.dumps(config | wide))
+        process, run = self.measure(
+            "decode",
+            "--model",
+            "wide.json",
+            "--batch",
+            "64",
+            "--context",
+            "2,131072",
+            "--no-prefill",
+            "--arms",
+            "tp1:bf16,tp2:bf16",
+        )
+        for record in run["results"]:
+            fits = record["params"]["context"] == 2
+            self.assertEqual(record["status"], "ok" if fits else "skipped")
+            self.assertTrue(fits or record["params"]["bytes_needed"] > 2.7e11)
+        self.assertIn("TP2 BF16 does not fit in memory: it needs 275 GB a rank", flowed(process.stdout))
+
+    def test_a_saved_run_or_a_pair_is_a_link(self):
+        _, collective = self.measure("run", "--suite", "collective")
+        smallest = records(collective, "f32/8192")[0]["seconds"]["median"]
+        arguments = ["decode", "--model", "tiny-dense", "--arms", "tp2:bf16", "--context", "4", "--link"]
+        for link, each in [(self.out, smallest), ("100us,1000TB/s", 1e-4)]:
+            _, run = self.measure(*arguments, link, ranks=None)
+            for record in run["results"]:
+                self.assertEqual(record["basis"], "projected")
+                self.assertAlmostEqual(record["seconds"]["median"] - record["metrics"]["compute_seconds"], 9 * each)
+
+    def test_a_wrong_prefill_is_never_timed(self):
+        _, run = self.measure(
+            "decode", "--arms", "tp2:fp8", "--context", "9", "--batch", "2", "--inject", "corrupt@1", exit_code=1
+        )
+        (record,) = records(run, "prefill/")
+        self.assertEqual(record["status"], "wrong")
+        self.assertNotIn("seconds", record)
+
+
+class Model(LaunchTest):
+    def test_json_has_the_counts_and_text_the_memory_of_each_arm(self):
+        facts = json.loads(self.launch("model", "qwen3-30b-a3b", "--json").stdout)
+        self.assertEqual((facts["parameters"], facts["parameters_per_token"]), (30_532_122_624, 3_041_867_776))
+        self.assertEqual(facts["tp_degrees"], [1, 2, 4, 8])
+        text = self.launch("model", "llama-3.1-70b", "--batch", "8", "--context", "8064").stdout
+        self.assertRegex(text, r"tp1:bf16 +139 GB +141 GB +21.5 GB")
+        self.assertRegex(text, r"TP degrees +1, 2, 4, 8")
+
+    def test_a_design_that_is_not_modelled_is_refused_by_name(self):
+        (self.folder / "config.json").write_text('{"model_type": "deepseek_v3", "kv_lora_rank": 512}')
+        for command in (["model", "."], ["decode", "--model", "config.json"]):
+            process = self.launch(*command)
+            self.assertEqual((process.returncode, process.stdout), (2, ""))
+            self.assertIn("'deepseek_v3' with multi-head latent attention", process.stderr)
