@@ -1,9 +1,7 @@
 #include "decode/footprint.hpp"
 
-#include <algorithm>
-
 #include "core/units.hpp"
-#include "decode/tensors.hpp"
+#include "decode/prefill.hpp"
 
 namespace rankbench {
 namespace {
@@ -12,6 +10,15 @@ constexpr int64_t kGpuFixedBytes = 256 * kMiB;  // staging, cuBLASLt, graphs, sp
 constexpr int64_t kCpuFixedBytes = 64 * kMiB;
 constexpr int64_t kNcclBytes = 768 * kMiB;
 constexpr int64_t kGpuBytesALayer = 6 * kMiB;  // four matrices, each rounded up to 2 MiB, and attention's splits
+
+/// A last, shorter pass has buffers of its own.
+int64_t tokens_of_pass_shapes(const DecodeSpec& spec) {
+  if (spec.context == 0) return 0;
+  const std::vector<PromptPass> passes = plan_passes(spec);
+  const int first = passes.front().shape.tokens();
+  const int last = passes.back().shape.tokens();
+  return first + (last != first ? last : 0);
+}
 
 int64_t padding_bytes(const DecodeSpec& spec) {
   const Model& model = spec.model;
@@ -55,10 +62,7 @@ int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu) {
   const Shard& shard = spec.shard;
   const int64_t qkv = int64_t{shard.heads.count + 2 * shard.kv_heads.count} * model.head_dim;
   const int64_t mlp = int64_t{model.routed_mlps()} * (2 * shard.mlp_width + model.hidden);
-  const int64_t prompt_tokens = int64_t{spec.batch} * spec.context;
-  // A last, shorter pass has buffers of its own.
-  const int64_t tokens =
-      spec.batch + (phase == Phase::kPrefill ? std::min<int64_t>(prompt_tokens, 2 * spec.pass_tokens) : 0);
+  const int64_t tokens = spec.batch + (phase == Phase::kPrefill ? tokens_of_pass_shapes(spec) : 0);
   const int64_t activations =
       tokens * (4 * model.hidden + 8 * qkv + 6 * mlp) + int64_t{8} * spec.batch * shard.vocabulary.count;
   const int64_t expanded =

@@ -20,10 +20,16 @@ LogitSample sample_logits(const Decoder& decoder, const Group& shards, Communica
                           const LogitSample* baseline) {
   const DecodeSpec& spec = decoder.spec();
   LogitSample sample;
+  int token = 0;
   for (int step = 0; step < kComparedSteps; ++step) {
     const Routes routes = baseline != nullptr ? routes_of_step(*baseline, spec.model, step) : Routes{};
-    decoder.set_synthetic_input(spec.context + step);
+    const int position = (spec.model.checkpoint ? 0 : spec.context) + step;
+    if (!spec.model.checkpoint || step == 0) token = synthetic_token(spec, 0, position);
+    if (baseline != nullptr) token = baseline->tokens.at(step);
+    sample.tokens.push_back(token);
+    decoder.set_input(std::vector(spec.batch, token), position);
     const StepTrace trace = decoder.trace_step(communicator, baseline != nullptr ? &routes : nullptr);
+    token = trace.next_tokens.front();
     const std::vector<float> logits = gather_logits(spec, shards, trace);
     sample.logits.insert(sample.logits.end(), logits.begin(), logits.end());
     for (const std::vector<int>& experts : trace.tokens.front().routes()) {

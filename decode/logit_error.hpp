@@ -10,11 +10,13 @@ constexpr int kComparedSteps = 8;
 
 struct LogitSample {
   std::vector<float> logits;  // [step][vocabulary]
+  std::vector<int> tokens;    // that were fed
   std::vector<int> experts;   // [step][layer][top_k]
 };
 
-/// The first sequence's, over kComparedSteps steps from the spec's context, routed as `baseline` was if there is one.
-/// Every shard must call.
+/// The first sequence's, over kComparedSteps steps, fed and routed as `baseline` was if there is one. Synthetic weights
+/// get synthetic tokens after the spec's context. To real ones those would be noise, so they write their own text from
+/// position 0, over that part of the cache. Every shard must call.
 LogitSample sample_logits(const Decoder& decoder, const Group& shards, Communicator& communicator,
                           const LogitSample* baseline);
 

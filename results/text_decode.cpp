@@ -94,8 +94,8 @@ std::vector<TableRow> figure_rows(const DecodeAnswer& answer, const std::string&
   add_metric("memory a " + device, "memory_bytes", byte_count);
   add_metric("share of the weight-read floor", "share_of_ceiling", format_percent);
   add_metric("share spent communicating", "communication_share", format_percent);
-  add_metric(has_real_weights(answer) ? "logit error (synthetic prompt)" : "logit error (synthetic weights)",
-             "logit_error", format_percent);
+  add_metric(has_real_weights(answer) ? "logit error (its own text)" : "logit error (synthetic weights)", "logit_error",
+             format_percent);
   add_metric("distinct experts touched a layer", "distinct_experts", whole_number);
   return rows;
 }

@@ -109,6 +109,7 @@ LogitBaseline make_baseline(Bench& bench, int context) {
     return {.why_none = fmt::format("{} failed: {}", baseline.arm, failure.what())};
   }
   baseline.sample = {from_bytes<float>(bench.world.broadcast(to_bytes(baseline.sample.logits), leader)),
+                     from_bytes<int>(bench.world.broadcast(to_bytes(baseline.sample.tokens), leader)),
                      from_bytes<int>(bench.world.broadcast(to_bytes(baseline.sample.experts), leader))};
   return baseline;
 }

@@ -72,21 +72,26 @@ __device__ __forceinline__ void arrive_at_barrier(uint32_t barrier) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
 }
 
-/// Returns once the barrier's phase of that parity is complete.
-__device__ __forceinline__ void await_barrier(uint32_t barrier, uint32_t parity) {
+/// Whether the barrier's phase of that parity is complete. If `Patient`, the hardware may wait a while for it.
+template <bool Patient = false>
+__device__ __forceinline__ bool is_complete(uint32_t barrier, uint32_t parity) {
   uint32_t complete = 0;
-  while (complete == 0) {
-    asm volatile(
-        "{ .reg .pred p;\n"
-#if RB_BULK_COPIES
-        "mbarrier.try_wait.parity.shared.b64 p, [%1], %2;\n"
-#else
-        "mbarrier.test_wait.parity.shared.b64 p, [%1], %2;\n"
-#endif
-        "selp.u32 %0, 1, 0, p; }"
-        : "=r"(complete)
-        : "r"(barrier), "r"(parity)
-        : "memory");
+  if constexpr (Patient && RB_BULK_COPIES) {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(complete)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+  } else {
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(complete)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+  }
+  return complete != 0;
+}
+
+__device__ __forceinline__ void await_barrier(uint32_t barrier, uint32_t parity) {
+  while (!is_complete<true>(barrier, parity)) {
   }
 }
 

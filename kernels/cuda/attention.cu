@@ -7,13 +7,15 @@
 // multiprocessor, so it can wait for the others, and their results are their own flags, which saves two trips to L2.
 #include <algorithm>
 
-#include "kernels/cuda/attention_heads.cuh"
+#include "kernels/cuda/attention_splits.cuh"
+#include "kernels/cuda/attention_warp.cuh"
 #include "kernels/cuda/prepare.hpp"
 
 namespace rankbench::cuda {
 namespace {
 
-constexpr int kTilePositions = 16;
+using namespace decode_attention;
+
 constexpr int kHeads = 8;
 constexpr int kMostSplits = 64;
 
@@ -22,144 +24,6 @@ constexpr int kBlocksAtOnce = 3;  // on a multiprocessor
 /// As many as have registers for that.
 template <int Dim>
 constexpr int kWarps = Dim <= 64 ? 8 : 4;
-
-constexpr uint32_t kUnwritten = 0xFFFFFFFF;  // a NaN that no arithmetic gives
-
-/// Each split's unnormalised result, [block of heads][split][head]. All are kUnwritten between launches.
-struct Splits {
-  float2* softmax;  // the largest score, and the sum of exp2(score - largest)
-  float4* sums;     // head_dim / 4 each
-  bool in_one_wave;
-};
-
-__device__ void publish(float2* place, float2 value) {
-  asm volatile("st.relaxed.gpu.global.v2.f32 [%0], {%1,%2};" ::"l"(place), "f"(value.x), "f"(value.y));
-}
-
-__device__ void publish(float4* place, float4 value) {
-  asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(place), "f"(value.x), "f"(value.y),
-               "f"(value.z), "f"(value.w));
-}
-
-__device__ float2 peek(const float2* place) {
-  float2 value;
-  asm volatile("ld.relaxed.gpu.global.v2.f32 {%0,%1}, [%2];" : "=f"(value.x), "=f"(value.y) : "l"(place));
-  return value;
-}
-
-__device__ float4 peek(const float4* place) {
-  float4 value;
-  asm volatile("ld.relaxed.gpu.global.v4.f32 {%0,%1,%2,%3}, [%4];"
-               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
-               : "l"(place));
-  return value;
-}
-
-/// Lane (g, t) of a warp holds keys g and g + 8, and values 2t, 2t + 1, 2t + 8 and 2t + 9.
-template <int Dim>
-struct Tile {
-  static constexpr int kRuns = Dim / 32;  // of 32 columns
-
-  uint4 keys[2][kRuns];    // columns 8t on, of each run
-  uint2 values[4][kRuns];  // columns 4g on
-
-  /// Positions from `end` on repeat the one before, and must be given no weight.
-  __device__ void load_keys(const Bf16Bits* cache, int start, int end, int lane) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const auto* row = reinterpret_cast<const uint4*>(cache + min(start + lane / 4 + 8 * i, end - 1) * Dim);
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) keys[i][run] = __ldcg(row + run * 4 + lane % 4);
-    }
-  }
-
-  __device__ void load_values(const Bf16Bits* cache, int start, int end, int lane) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const auto* row =
-          reinterpret_cast<const uint2*>(cache + min(start + lane % 4 * 2 + i % 2 + i / 2 * 8, end - 1) * Dim);
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) values[i][run] = __ldcg(row + run * 8 + lane / 4);
-    }
-  }
-};
-
-/// One warp's softmax over the positions that it has seen. Lane (g, t) has head g's scores, and heads 2t and 2t + 1's
-/// sums: the scores come out of one `mma` just as the next, with the values transposed, takes them.
-template <int Dim>
-struct RunningSoftmax {
-  static constexpr int kRuns = Tile<Dim>::kRuns;
-
-  float largest = kNoScore;
-  float total = 0;  // of this lane's positions
-  float sums[kRuns][2][4] = {};
-  uint32_t weights[2];
-
-  __device__ void weigh(const Tile<Dim>& tile, const uint4* query, int positions, int lane) {
-    float products[2][4] = {};
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const uint4 own = query[run * 4 + lane % 4];
-#pragma unroll
-      for (int i = 0; i < 2; ++i) Bf16Recipe::multiply(products[i], own, {}, tile.keys[i][run]);
-    }
-    float scores[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const bool present = lane % 4 * 2 + i % 2 + i / 2 * 8 < positions;
-      scores[i] = present ? products[i / 2][i % 2] * (kLog2OfE * rsqrtf(Dim)) : kNoScore;
-    }
-    const float new_largest = quad_max(fmaxf(fmaxf(fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3])), largest));
-    const float decay = two_to_the(largest - new_largest);
-    largest = new_largest;
-    total *= decay;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      weights[i] = round_to_bf16_pair(two_to_the(scores[2 * i] - largest), two_to_the(scores[2 * i + 1] - largest));
-      total += Bf16::lane_weight(weights + i, 0) + Bf16::lane_weight(weights + i, 1);
-    }
-    const float decays[] = {__shfl_sync(kAllLanes, decay, lane % 4 * 8),
-                            __shfl_sync(kAllLanes, decay, lane % 4 * 8 + 4)};
-#pragma unroll
-    for (int i = 0; i < kRuns * 8; ++i) sums[i / 8][i / 4 % 2][i % 4] *= decays[i % 2];
-  }
-
-  __device__ void add_values(const Tile<Dim>& tile) {
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-#pragma unroll
-      for (int pair = 0; pair < 2; ++pair) {
-        uint32_t words[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) words[i] = pair == 0 ? tile.values[i][run].x : tile.values[i][run].y;
-        mma_bf16(sums[run][pair],
-                 {permute_bytes(words[0], words[1], 0x5410), permute_bytes(words[0], words[1], 0x7632),
-                  permute_bytes(words[2], words[3], 0x5410), permute_bytes(words[2], words[3], 0x7632)},
-                 weights[0], weights[1]);
-      }
-    }
-  }
-};
-
-/// Four columns of one head, over several softmax states.
-struct Merged {
-  float largest;
-  float total = 0;
-  float4 sum{};
-
-  __device__ void add(float2 softmax, float4 part) {
-    const float share = two_to_the(softmax.x - largest);
-    total = fmaf(share, softmax.y, total);
-    sum = {fmaf(share, part.x, sum.x), fmaf(share, part.y, sum.y), fmaf(share, part.z, sum.z),
-           fmaf(share, part.w, sum.w)};
-  }
-
-  __device__ void store(Bf16Bits* out) const {
-    const float scale = __frcp_rn(total);
-    *reinterpret_cast<uint2*>(out) = {round_to_bf16_pair(sum.x * scale, sum.y * scale),
-                                      round_to_bf16_pair(sum.z * scale, sum.w * scale)};
-  }
-};
 
 template <int Dim>
 struct Shared {

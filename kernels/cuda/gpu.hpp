@@ -44,7 +44,7 @@ class Gpu {
   /// Memory that every operation shares, and so may use only between its first and its last kernel.
   std::shared_ptr<void> scratch(int64_t bytes);
 
-  /// kFetchingFlags words, kFlagSpacing apart and zero between kernels: see one_token.cu.
+  /// kFetchingFlags words, kFlagSpacing apart and zero between kernels: see one_token_fetch.cuh.
   uint32_t* fetching_flags();
 
   void synchronize();

@@ -4,6 +4,7 @@
 #include "decode/step_check.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/device_test.hpp"
+#include "tests/support/fixtures.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -72,6 +73,18 @@ TEST_P(DecoderTest, EveryPrecisionHoldsTheSameModel) {
     EXPECT_LT(error, most) << arm;
     EXPECT_GT(decoder.take_distinct_experts(), 5);
   }
+}
+
+TEST_P(DecoderTest, RealWeightsAreComparedOnTheirOwnText) {
+  const auto sample = [&](const char* arm, int context, const LogitSample* baseline) {
+    return sample_logits(FilledDecoder(device(), spec_of(checkpoint_folder("qwen3"), arm, context)), Group::world(),
+                         alone(), baseline);
+  };
+  const LogitSample baseline = sample("tp1:bf16", 30, nullptr);
+  const auto first_step = std::span(baseline.logits).first(baseline.logits.size() / kComparedSteps);
+  EXPECT_EQ(baseline.tokens[1], std::max_element(first_step.begin(), first_step.end()) - first_step.begin());
+  EXPECT_EQ(sample("tp1:bf16", 0, nullptr).logits, baseline.logits);
+  EXPECT_EQ(sample("tp1:mxfp4", 30, &baseline).tokens, baseline.tokens);
 }
 
 TEST_P(DecoderTest, RoutesCanBeImposedWhateverTheSoftmaxCovers) {

@@ -157,7 +157,7 @@ class ProjectionTest : public DeviceTest {
       comparison.add_vector(what + "the stream", widen(stream.download(token * hidden, hidden)), expected);
     }
     const std::vector<uint32_t> counts = times_chosen.download();
-    comparison.require(std::accumulate(counts.begin(), counts.end(), 0) == (routed ? choices.size() : 0),
+    comparison.require(std::accumulate(counts.begin(), counts.end(), int64_t{0}) == (routed ? choices.size() : 0),
                        what + "miscounted");
     return comparison.result();
   }

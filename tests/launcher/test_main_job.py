@@ -90,7 +90,7 @@ class MainJob(LaunchTest):
 
     def test_a_link_profile_adds_its_all_reduces_and_is_credited(self):
         process, run = self.measure("decode", "--model", "tiny-dense", "--link", "nvlink-h100", ranks=1)
-        (shard,) = records(run, "decode/tiny-moe/tp2-bf16")
+        (shard,) = records(run, "decode/tiny-dense/tp2-bf16")
         added = shard["seconds"]["median"] - shard["metrics"]["compute_seconds"]
         self.assertAlmostEqual(added * 1e6, 8 * 6.18 + 5.85)
         self.assertIn("TP2 BF16 (projected)", process.stdout)
