@@ -33,7 +33,9 @@ TEST_P(DecoderTest, EveryStageOfAStepMatchesFp64) {
                                               {"tp8:fp8+w8a8", 40, 1},
                                               {"tp2:fp8", 40, 3},
                                               {"tp4:bf16", 5, 64}}) {
-      const FilledDecoder decoder(device(), spec_of(name, arm, context, batch));
+      const DecodeSpec spec = spec_of(name, arm, context, batch);
+      if (spec.arm.fp8_activations && !multiplies_fp8()) continue;
+      const FilledDecoder decoder(device(), spec);
       EXPECT_TRUE(passes(check(decoder, decoder.forced_step(alone(), 0)))) << name << " " << arm;
     }
   }
@@ -45,6 +47,7 @@ TEST_P(DecoderTest, EveryStageOfAPrefillMatchesFp64) {
                                                                {"tiny-dense", "tp2:bf16", 170, 2, 100},
                                                                {"tiny-dense", "tp4:fp8", 17, 1, 16}}) {
     DecodeSpec spec = spec_of(name, arm, context, batch);
+    if (spec.arm.precision == kFp8 && !multiplies_fp8()) continue;
     spec.pass_tokens = pass_tokens;
     const Decoder decoder(device(), spec);
     EXPECT_TRUE(passes(check(decoder, Prefill(decoder).trace(alone())))) << name << " " << arm;
@@ -67,7 +70,9 @@ TEST_P(DecoderTest, EveryPrecisionHoldsTheSameModel) {
                                                 {"tp1:mxfp4", 1, 0.1, 0.4},
                                                 {"tp1:bf16+fp8-head", 1, 0.02, 0.04},
                                                 {"tp1:bf16", 5, 0.0, kLogitBound}}) {
-    const FilledDecoder decoder(device(), spec_of("tiny-moe", arm, 40, batch));
+    const DecodeSpec spec = spec_of("tiny-moe", arm, 40, batch);
+    if (spec.arm.fp8_activations && !multiplies_fp8()) continue;
+    const FilledDecoder decoder(device(), spec);
     const double error = logit_error(sample_logits(decoder, Group::world(), alone(), &baseline), baseline);
     EXPECT_GE(error, least) << arm;
     EXPECT_LT(error, most) << arm;

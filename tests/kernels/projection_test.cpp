@@ -19,8 +19,6 @@ struct Recipe {
   bool in_fp8 = false;
 };
 
-constexpr Recipe kRecipes[] = {{kBf16}, {kFp8}, {kFp8, true}, {kMxfp4}};
-
 Tensor synthetic_tensor(Format format, int stacked, int rows, int cols, float deviation) {
   return {format, stacked, rows, cols, rows, cols, [=](int which) {
             return std::vector<WeightPart>{
@@ -67,6 +65,12 @@ class TestMatrix {
 
 class ProjectionTest : public DeviceTest {
  protected:
+  std::vector<Recipe> recipes() {
+    std::vector<Recipe> all{{kBf16}, {kFp8}, {kMxfp4}};
+    if (multiplies_fp8()) all.push_back({kFp8, true});
+    return all;
+  }
+
   Check check_project(Recipe recipe, int rows, int cols, int tokens, bool normed, float deviation = 1) {
     const TestMatrix matrix(device(), recipe.format, 1, rows, cols);
     const Array<Bf16Bits> values = random_bf16(1, tokens * cols, deviation);
@@ -165,7 +169,7 @@ class ProjectionTest : public DeviceTest {
 
 TEST_P(ProjectionTest, MatchesFp64OnRandomShapes) {
   uint64_t seed = 0;
-  for (const Recipe recipe : kRecipes) {
+  for (const Recipe recipe : recipes()) {
     for (const int tokens : {1, 1, 1, 2, 9, 17, 33, 64, 65, 260}) {
       const auto draw = [&](int most) { return 1 + static_cast<int>(random_bits(++seed, 0) % most); };
       const int multiple = col_multiple(recipe.format);
@@ -178,7 +182,7 @@ TEST_P(ProjectionTest, MatchesFp64OnRandomShapes) {
 
 TEST_P(ProjectionTest, MatchesFp64OnExtremeShapes) {
   const int scale = device().info().is_gpu() ? 20 : 1;  // enough rows for rings to wrap round, and for several waves
-  for (const Recipe recipe : kRecipes) {
+  for (const Recipe recipe : recipes()) {
     for (const int tokens : {1, 3}) {
       EXPECT_TRUE(passes(check_project(recipe, 1, col_multiple(recipe.format), tokens, true)));
       EXPECT_TRUE(passes(check_project(recipe, 2001 * scale, 96, tokens, false)));
@@ -190,7 +194,7 @@ TEST_P(ProjectionTest, MatchesFp64OnExtremeShapes) {
 }
 
 TEST_P(ProjectionTest, TakesInputsBeyondTheRangeOfFp16) {
-  for (const Recipe recipe : kRecipes) {
+  for (const Recipe recipe : recipes()) {
     for (const float deviation : {0.0F, 1e-12F, 1e-4F, 2e4F, 1e12F}) {
       for (const bool normed : {false, true})
         EXPECT_TRUE(passes(check_project(recipe, 9, 288, 1, normed, deviation))) << deviation;
@@ -199,7 +203,7 @@ TEST_P(ProjectionTest, TakesInputsBeyondTheRangeOfFp16) {
 }
 
 TEST_P(ProjectionTest, FeedForwardMatchesFp64) {
-  for (const Recipe recipe : kRecipes) {
+  for (const Recipe recipe : recipes()) {
     for (const int tokens : {1, 5, 40, 300}) {
       EXPECT_TRUE(passes(check_feed_forward(recipe, {}, 160, 96, tokens)));
       EXPECT_TRUE(passes(check_feed_forward(recipe, {5, 3, tokens != 5}, 160, 96, tokens)));

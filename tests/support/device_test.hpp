@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "core/check.hpp"
+#include "core/errors.hpp"
 #include "kernels/array.hpp"
 #include "kernels/backends.hpp"
 #include "ranks/group.hpp"
@@ -25,6 +26,16 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   }
 
   Device& device() { return *device_; }
+
+  /// A GPU before compute capability 8.9 cannot, and tests leave out what needs it.
+  bool multiplies_fp8() {
+    try {
+      device().prepare(Project{{kFp8, 1, 16}, {.in_fp8 = true}});
+      return true;
+    } catch (const Unsupported&) {
+      return false;
+    }
+  }
 
   Array<float> random_floats(uint64_t key, int count, float deviation = 1) {
     return synthetic_array<float>(device(), kF32, {key, count, deviation}, 1, count);
