@@ -78,7 +78,10 @@ class Fetcher {
               fetched == plan_.stages && ahead < block_.count) {
             prefetch_tile(tile_at(ahead), min(kPrefetchBytes, rows_at(ahead) * plan_.layout.bytes));
           }
-          if (!early) await_barrier(shared_address(block_.control.empty + next.stage), next.parity ^ 1);
+          if (!early) {
+            await_barrier(shared_address(block_.control.empty + next.stage), next.parity ^ 1);
+            fence_before_bulk_copies();
+          }
           fetch_chunk(next.stage, tile_at(row), rows_at(row), offset);
           next.advance(plan_.stages);
         }
