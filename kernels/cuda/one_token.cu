@@ -138,9 +138,7 @@ class Multiplier {
           } else if (own_pieces > 0) {
             multiply_steps<1>(row, first_piece, pieces, inputs + done * kPieceInputBytes, sums);
           }
-          // No fence: the last `mma` has had every load from the stage.
-          __syncwarp();
-          if (threadIdx.x == 0) arrive_at_barrier(barrier + offsetof(Control, empty));
+          arrive_at_barrier(barrier + offsetof(Control, empty));
           place.advance(plan_.stages);
         }
         if (threadIdx.x % 4 == 0 && tile_row + own_row < block_.count) {
@@ -166,7 +164,7 @@ __global__ void __launch_bounds__(kThreads, 3) one_token_kernel(const __grid_con
   const int warp = __shfl_sync(kAllLanes, threadIdx.y, 0);
   if (warp == kStreamWarps && threadIdx.x < job.plan.stages) {
     init_barrier(shared_address(control.full + threadIdx.x), kFetchArrivals);
-    init_barrier(shared_address(control.empty + threadIdx.x), kStreamWarps);
+    init_barrier(shared_address(control.empty + threadIdx.x), kStreamThreads);
     if (threadIdx.x == 0) init_barrier(shared_address(&control.waited), 1);
     fence_before_bulk_copies();
   }

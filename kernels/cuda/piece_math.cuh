@@ -45,7 +45,7 @@ __device__ __forceinline__ uint32_t warp_largest_size(uint32_t largest) {
   return __reduce_max_sync(0xFFFFFFFFU, max(largest & 0xFFFF0000U, largest << 16));
 }
 
-/// sums (16 x 8) += a * b, in PTX's fragments. Volatile, so that it stays ahead of a barrier that frees its operands.
+/// sums (16 x 8) += a * b, in PTX's fragments.
 #define RB_MMA(shape, type, sums, a, b_low, b_high)                         \
   asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type      \
                ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \

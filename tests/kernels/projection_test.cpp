@@ -193,6 +193,14 @@ TEST_P(ProjectionTest, MatchesFp64OnExtremeShapes) {
   }
 }
 
+TEST_P(ProjectionTest, RefillsItsRings) {
+  for (const Recipe recipe : recipes()) {
+    EXPECT_TRUE(passes(check_feed_forward(recipe, {14, 14}, 32, 32, 1)));
+    EXPECT_TRUE(passes(check_feed_forward(recipe, {3, 2}, 32, 32, 20)));
+  }
+  EXPECT_TRUE(passes(check_project({kBf16}, 8, 384, 64 * 140, false)));
+}
+
 TEST_P(ProjectionTest, TakesInputsBeyondTheRangeOfFp16) {
   for (const Recipe recipe : recipes()) {
     for (const float deviation : {0.0F, 1e-12F, 1e-4F, 2e4F, 1e12F}) {
