@@ -7,8 +7,9 @@
 
 namespace rankbench {
 
-/// A step can be cut down to the parts up to any of these, to see what each adds.
-enum class StepPart { kHead, kMlp, kProjections, kAttention, kAllReduce };
+/// A step can be cut down to the parts up to any of these, to see what each adds. The MLP comes late, since a router
+/// is slower without the output projection before it.
+enum class StepPart { kHead, kProjections, kAttention, kMlp, kAllReduce };
 
 /// What every pass of one shard works on.
 struct ShardState {

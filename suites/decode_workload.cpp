@@ -100,16 +100,16 @@ class DecodeWorkload final : public ArmWorkload {
   /// Kernels overlap, so a part has no time of its own: each is given what it adds to the parts before it.
   void break_down(Record& record, const Stopwatch& stopwatch, double compute) {
     const bool parallel = spec().shard.degree > 1;
-    const double whole = parallel ? time_alone(stopwatch, StepPart::kAttention) : compute;
+    const double whole = parallel ? time_alone(stopwatch, StepPart::kMlp) : compute;
     double before = 0;
     const auto add = [&](const char* key, double seconds) {
       record.metrics[key] = std::max(0.0, seconds - before);
       before = std::max(before, seconds);
     };
     add("head_seconds", time_alone(stopwatch, StepPart::kHead));
-    add("mlp_seconds", time_alone(stopwatch, StepPart::kMlp));
     add("projection_seconds", time_alone(stopwatch, StepPart::kProjections));
-    add("attention_seconds", whole);
+    add("attention_seconds", time_alone(stopwatch, StepPart::kAttention));
+    add("mlp_seconds", whole);
     if (!record.samples.empty()) add("all_reduce_seconds", median(record.samples));
   }
 
