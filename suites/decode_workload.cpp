@@ -26,9 +26,7 @@ class DecodeWorkload final : public ArmWorkload {
     restart();
     const StepTrace trace = decoder_.trace_step(communicator());
     step_ = decoder_.record_step(communicator());
-    // Beyond two GPUs, NCCL may add in another order inside a graph, so there the traced results stay.
-    const bool repeats = team_.group().size() <= 2 || !bench_.machine.on_gpus;
-    Check result = check_against(trace, repeats ? in_sequence({[this] { restart(); }, step_}) : Launch(), corrupt);
+    Check result = check_against(trace, in_sequence({[this] { restart(); }, step_}), corrupt);
 
     if (!is_projected() && baseline_.why_none.empty()) {
       logit_error_ =

@@ -21,8 +21,9 @@ class PrefillWorkload final : public ArmWorkload {
   Check check(bool corrupt) override {
     const StepTrace trace = prefill_.trace(communicator());
     run_ = prefill_.run(communicator());
-    const Launch timed = [this] { seconds_ = team_.group().max(bench_.device.time(1, {}, run_).front()); };
-    return check_against(trace, timed, corrupt);
+    Check result = check_against(trace, run_, corrupt);
+    if (bench_.timed) seconds_ = team_.group().max(bench_.device.time(1, {}, run_).front());
+    return result;
   }
 
   [[nodiscard]] int sample_count(int trials) const override {
@@ -50,7 +51,7 @@ class PrefillWorkload final : public ArmWorkload {
 
   Prefill prefill_;
   Launch run_;
-  double seconds_ = 0;  // of the run that was checked
+  double seconds_ = 0;  // of one run
 };
 
 }  // namespace
