@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <vector>
 
 #include "kernels/cpu/prepare.hpp"
 #include "kernels/cpu/threads.hpp"
@@ -22,11 +21,15 @@ class HeadAttention {
         widen_(cores.kernels->of_format(kBf16).widen),
         group_(op.heads / op.kv_heads),
         dim_(op.head_dim),
-        first_(op.first_visible(op.cursor->position)),
-        keys_(int64_t{op.cursor->position + op.pass.positions - first_} * dim_),
-        values_(keys_.size()),
-        queries_(int64_t{std::min(kPositionsAtOnce, op.pass.positions)} * group_ * dim_),
-        scores_(queries_.size() / dim_ * (keys_.size() / dim_)) {}
+        first_(op.first_visible(op.cursor->position)) {
+    // For the whole capacity, so that later positions need no more.
+    const int64_t head_floats = int64_t{op.capacity} * dim_;
+    const int64_t rows = int64_t{std::min(kPositionsAtOnce, op.pass.positions)} * group_;
+    keys_ = thread_scratch(2 * head_floats + rows * (dim_ + op.capacity));
+    values_ = keys_ + head_floats;
+    queries_ = values_ + head_floats;
+    scores_ = queries_ + rows * dim_;
+  }
 
   void run(int sequence, int kv_head) {
     const int origin = op_.cursor->position;
@@ -34,13 +37,14 @@ class HeadAttention {
     const int64_t cache = op_.cache_offset(op_.cursor->sequence + sequence, kv_head, 0);
     for (int index = 0; index < op_.pass.positions; ++index) {
       const int64_t slot = cache + int64_t{origin + index} * dim_;
-      turn(op_.head_input(first_token + index, op_.heads + kv_head), op_.key_gain, origin + index, queries_.data());
-      std::transform(queries_.begin(), queries_.begin() + dim_, op_.keys + slot, float_to_bf16);
+      turn(op_.head_input(first_token + index, op_.heads + kv_head), op_.key_gain, origin + index, queries_);
+      std::transform(queries_, queries_ + dim_, op_.keys + slot, float_to_bf16);
       const float* value = op_.head_input(first_token + index, op_.heads + op_.kv_heads + kv_head);
       std::transform(value, value + dim_, op_.values + slot, float_to_bf16);
     }
-    widen_(op_.keys + cache + first_ * dim_, keys_.data(), static_cast<int>(keys_.size()));
-    widen_(op_.values + cache + first_ * dim_, values_.data(), static_cast<int>(values_.size()));
+    const int seen_floats = (origin + op_.pass.positions - first_) * dim_;
+    widen_(op_.keys + cache + first_ * dim_, keys_, seen_floats);
+    widen_(op_.values + cache + first_ * dim_, values_, seen_floats);
     for (int index = 0; index < op_.pass.positions; index += kPositionsAtOnce) {
       attend(first_token + index, kv_head * group_, origin + index,
              std::min(kPositionsAtOnce, op_.pass.positions - index));
@@ -79,14 +83,14 @@ class HeadAttention {
            position + row / group_, &queries_[row * dim_]);
     }
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, seen, dim_, 1 / std::sqrt(static_cast<float>(dim_)),
-                queries_.data(), dim_, &keys_[(first - first_) * dim_], dim_, 0, scores_.data(), seen);
+                queries_, dim_, &keys_[(first - first_) * dim_], dim_, 0, scores_, seen);
     for (int row = 0; row < rows; ++row) {
       const int own = position + row / group_;
       const float sink = op_.sinks != nullptr ? bf16_to_float(op_.sinks[first_head + row % group_]) : -INFINITY;
       weigh(&scores_[int64_t{row} * seen], seen, op_.first_visible(own) - first, own + 1 - first, sink);
     }
-    float* sums = queries_.data();
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, dim_, seen, 1, scores_.data(), seen,
+    float* sums = queries_;
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, dim_, seen, 1, scores_, seen,
                 &values_[(first - first_) * dim_], dim_, 0, sums, dim_);
     for (int index = 0; index < positions; ++index, sums += group_ * dim_) {
       std::transform(sums, sums + group_ * dim_, op_.out + ((first_token + index) * op_.heads + first_head) * dim_,
@@ -99,10 +103,10 @@ class HeadAttention {
   int group_;
   int dim_;
   int first_;
-  std::vector<float> keys_;  // by position, from the first that the pass sees
-  std::vector<float> values_;
-  std::vector<float> queries_;
-  std::vector<float> scores_;
+  float* keys_;  // by position, from the first that the pass sees
+  float* values_;
+  float* queries_;
+  float* scores_;
 };
 
 }  // namespace

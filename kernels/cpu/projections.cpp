@@ -47,18 +47,18 @@ class StagedTokens {
     const auto tokens = static_cast<int>(scales_.size());
     std::vector<float> products(int64_t{tokens} * rows);
     in_parallel(cores.threads, rows, [&](Range range) {
-      std::vector<float> panel(tokens > kMostDottedTokens ? kPanelRows * cols_ : 0);
+      float* panel = tokens > kMostDottedTokens ? thread_scratch(kPanelRows * cols_) : nullptr;
       for (int64_t first = range.begin; first < range.end; first += kPanelRows) {
         const int64_t end = std::min(first + kPanelRows, range.end);
         for (int64_t row = first; row < end; ++row) {
-          if (!panel.empty()) kernels.widen(matrix + row * row_bytes, &panel[(row - first) * cols_], cols_);
-          for (int64_t token = 0; panel.empty() && token < tokens; ++token) {
+          if (panel != nullptr) kernels.widen(matrix + row * row_bytes, &panel[(row - first) * cols_], cols_);
+          for (int64_t token = 0; panel == nullptr && token < tokens; ++token) {
             products[token * rows + row] = kernels.dot(matrix + row * row_bytes, &values_[token * cols_], cols_);
           }
         }
-        if (panel.empty()) continue;
+        if (panel == nullptr) continue;
         cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, static_cast<int>(end - first), cols_, 1,
-                    values_.data(), cols_, panel.data(), cols_, 0, &products[first], rows);
+                    values_.data(), cols_, panel, cols_, 0, &products[first], rows);
       }
       for (int64_t token = 0; token < tokens; ++token) {
         for (int64_t row = range.begin; row < range.end; ++row) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace rankbench::cpu {
 
@@ -19,6 +20,14 @@ void in_parallel(int threads, int64_t count, const Body& body) {
   }
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < threads; ++part) body(Range{count * part / threads, count * (part + 1) / threads, part});
+}
+
+/// At least `count` floats of the calling thread's own, until its next call. They are kept and shared by all
+/// operations, so that a timed launch neither allocates nor clears them, and no layer holds a copy.
+inline float* thread_scratch(int64_t count) {
+  thread_local std::vector<float> memory;
+  if (std::ssize(memory) < count) memory = std::vector<float>(count);
+  return memory.data();
 }
 
 }  // namespace rankbench::cpu
