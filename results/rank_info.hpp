@@ -21,6 +21,7 @@ struct DeviceInfo {
   Labels details;             // instruction set, driver and library versions
 
   [[nodiscard]] bool is_gpu() const { return kind == "cuda"; }
+  [[nodiscard]] bool is_mig_slice() const { return uuid.starts_with("MIG-"); }
 };
 
 struct RankInfo {
@@ -30,6 +31,10 @@ struct RankInfo {
   DeviceInfo device;
   Labels libraries;
   Labels environment;
+  std::string cpus;                        // its affinity mask, as in "0-15,32"
+  std::string gpu_cpus;                    // the processors near its GPU, if known
+  Labels inventory;                        // of its GPU and host: what should be the same throughout a fleet
+  std::map<std::string, double> counters;  // of its GPU: what should be zero
 };
 
 }  // namespace rankbench

@@ -24,8 +24,9 @@ struct RunInfo {
   int world_size = 0;
   int planned_cases = 0;
   uint64_t seed = 0;
-  std::vector<int> suspect_ranks;
-  std::string drill;  // the argument of --inject, if any
+  std::vector<int> suspect_ranks;  // lost or stuck
+  std::string reason;              // why it stopped early, if that is known
+  std::string drill;               // the argument of --inject, if any
   std::vector<std::string> notices;
 };
 

@@ -103,6 +103,10 @@ RankInfo read_rank(const Json& json) {
   optional(json, "local_rank", rank.local_rank);
   optional(json, "libraries", rank.libraries);
   optional(json, "environment", rank.environment);
+  optional(json, "cpus", rank.cpus);
+  optional(json, "gpu_cpus", rank.gpu_cpus);
+  optional(json, "inventory", rank.inventory);
+  optional(json, "counters", rank.counters, read_metrics);
   return rank;
 }
 
@@ -125,6 +129,7 @@ RunInfo read_info(const Json& json) {
   optional(json, "planned_cases", info.planned_cases);
   optional(json, "seed", info.seed);
   optional(json, "suspect_ranks", info.suspect_ranks);
+  optional(json, "reason", info.reason);
   optional(json, "drill", info.drill);
   optional(json, "notices", info.notices);
   return info;

@@ -99,12 +99,17 @@ std::string to_json(const Record& record) {
 }
 
 std::string to_json(const RankInfo& rank) {
-  return one_line({{"rank", rank.rank},
-                   {"host", rank.host},
-                   {"local_rank", rank.local_rank},
-                   {"device", json_of(rank.device)},
-                   {"libraries", rank.libraries},
-                   {"environment", rank.environment}});
+  Json json = {{"rank", rank.rank},
+               {"host", rank.host},
+               {"local_rank", rank.local_rank},
+               {"device", json_of(rank.device)},
+               {"libraries", rank.libraries},
+               {"environment", rank.environment}};
+  if (!rank.cpus.empty()) json["cpus"] = rank.cpus;
+  if (!rank.gpu_cpus.empty()) json["gpu_cpus"] = rank.gpu_cpus;
+  if (!rank.inventory.empty()) json["inventory"] = rank.inventory;
+  if (!rank.counters.empty()) json["counters"] = rank.counters;
+  return one_line(json);
 }
 
 std::string to_json(const RunInfo& info) {
@@ -121,6 +126,7 @@ std::string to_json(const RunInfo& info) {
                {"seed", info.seed},
                {"suspect_ranks", info.suspect_ranks},
                {"notices", info.notices}};
+  if (!info.reason.empty()) json["reason"] = info.reason;
   if (!info.drill.empty()) json["drill"] = info.drill;
   return one_line(json);
 }

@@ -113,7 +113,7 @@ std::string render_problems(const std::vector<CaseRecords>& cases, const Hosts& 
   return text;
 }
 
-std::string render_outcome(const Run& run, size_t cases) {
+std::string render_outcome(const Run& run, size_t cases, const Hosts& hosts) {
   std::map<Status, size_t> counts;
   for (const Record& record : run.results) ++counts[record.status];
   std::vector<std::string> tally;
@@ -125,7 +125,10 @@ std::string render_outcome(const Run& run, size_t cases) {
   if (!run.info.complete) text += "; the run is incomplete: it stopped before its end";
   if (!run.info.complete && run.info.planned_cases > 0)
     text += fmt::format(", with {} planned", run.info.planned_cases);
-  return text + "\n";
+  text += "\n";
+  if (!run.info.reason.empty()) text += render_paragraph("Stopped because " + run.info.reason);
+  if (!run.info.suspect_ranks.empty()) text += render_paragraph("Suspect: " + locate(run.info.suspect_ranks, hosts));
+  return text;
 }
 
 }  // namespace
@@ -141,7 +144,7 @@ std::string render_text(const Run& run) {
   text += "Times are across ranks; ceiling is the share of each device's read bandwidth in this run.\n";
   text += render_formats(cases);
   if (const std::string problems = render_problems(cases, hosts); !problems.empty()) text += "\n" + problems;
-  text += "\n" + render_outcome(run, cases.size());
+  text += "\n" + render_outcome(run, cases.size(), hosts);
   const bool on_gpus = !run.ranks.empty() && run.ranks.front().device.is_gpu();
   const std::vector<DecodeAnswer> answers = answer_decode(run.results);
   for (const DecodeAnswer& answer : answers) text += "\n" + render_decode(answer, on_gpus);
