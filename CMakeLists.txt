@@ -26,7 +26,7 @@ endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
 # One target a folder. Each may use only those before it; tools/check_layers.py holds the includes to that.
-foreach(layer core results ranks kernels collectives decode suites launcher)
+foreach(layer core results ranks kernels collectives decode suites acceptance launcher)
   add_subdirectory(${layer})
 endforeach()
 

@@ -1,2 +1,3 @@
-add_library(rankbench_core STATIC check.cpp statistics.cpp text.cpp text_file.cpp units.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(rankbench_core STATIC ${sources})
 target_link_libraries(rankbench_core PUBLIC fmt::fmt)

@@ -27,6 +27,10 @@ struct Command {
 
 Command run_command();
 Command decode_command();
+Command collective_command();
+Command accept_command();
+Command judge_command();
+Command import_command();
 Command model_command();
 Command report_command();
 Command compare_command();

@@ -30,7 +30,8 @@ std::string overview(const std::vector<Command>& commands) {
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{run_command(),     decode_command(), model_command(),  report_command(),
+  const std::vector<Command> commands{run_command(),     decode_command(), model_command(),  collective_command(),
+                                      accept_command(),  judge_command(),  import_command(), report_command(),
                                       compare_command(), list_command(),   devices_command()};
   std::vector<std::string> names;
   names.reserve(commands.size());

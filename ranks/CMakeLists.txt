@@ -1,3 +1,4 @@
-add_library(rankbench_ranks STATIC group.cpp mpi_runtime.cpp placement.cpp watchdog.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(rankbench_ranks STATIC ${sources})
 target_link_libraries(rankbench_ranks PUBLIC rankbench_results MPI::MPI_CXX Threads::Threads
-                      PRIVATE nlohmann_json::nlohmann_json)
+                      PRIVATE PkgConfig::hwloc nlohmann_json::nlohmann_json)

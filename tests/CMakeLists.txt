@@ -3,7 +3,7 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
 add_executable(rankbench_tests ${test_sources})
-target_link_libraries(rankbench_tests PRIVATE rankbench_suites GTest::gtest nlohmann_json::nlohmann_json)
+target_link_libraries(rankbench_tests PRIVATE rankbench_acceptance GTest::gtest nlohmann_json::nlohmann_json)
 if(RANKBENCH_HAS_CUDA)
   target_include_directories(rankbench_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()

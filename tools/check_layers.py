@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["core", "results", "ranks", "kernels", "collectives", "decode", "suites", "launcher"]
+LAYERS = ["core", "results", "ranks", "kernels", "collectives", "decode", "suites", "acceptance", "launcher"]
 SOURCE_SUFFIXES = {".cpp", ".hpp", ".cu", ".cuh"}
 
 # The start of a header's name, and the folders that may include it.
@@ -17,6 +17,8 @@ LIBRARY_HOMES = {
     "cblas": {"kernels"},
     "nccl": {"collectives"},
     "mpi.h": {"ranks", "collectives"},
+    "hwloc": {"ranks"},
+    "toml++/": {"acceptance"},
     "boost/": {"launcher"},
     "nlohmann/": {"results", "ranks", "decode"},
 }

@@ -1,0 +1,2 @@
+add_library(rankbench_acceptance INTERFACE)
+target_link_libraries(rankbench_acceptance INTERFACE rankbench_suites)
