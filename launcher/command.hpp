@@ -13,7 +13,7 @@ constexpr int exit_code_of(Outcome outcome) { return static_cast<int>(outcome); 
 
 struct Command {
   std::string name;
-  std::vector<std::string> operands;  // their names in the usage line
+  std::vector<std::string> operands;  // their names in the usage line; a last one such as "LOG..." repeats
   std::string summary;
   std::vector<FlagSpec> flags;
 
@@ -21,7 +21,8 @@ struct Command {
   int (*main)(const Command& command, const std::vector<std::string>& arguments);
 
   [[nodiscard]] Flags parse(const std::vector<std::string>& arguments) const {
-    return {name, flags, arguments, operands.size()};
+    const bool repeats = !operands.empty() && operands.back().ends_with("...");
+    return {name, flags, arguments, repeats ? arguments.size() : operands.size()};
   }
 };
 
