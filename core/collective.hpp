@@ -1,0 +1,89 @@
+// Collectives as nccl-tests names, sizes and rates them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace rankbench {
+
+enum class Collective {
+  kAllReduce,
+  kAllGather,
+  kReduceScatter,
+  kAllToAll,
+  kBroadcast,
+  kReduce,
+  kSendRecv,
+  kGather,
+  kScatter,
+  kHypercube
+};
+
+inline constexpr std::array kCollectives{Collective::kAllReduce, Collective::kAllGather, Collective::kReduceScatter,
+                                         Collective::kAllToAll,  Collective::kBroadcast, Collective::kReduce,
+                                         Collective::kSendRecv,  Collective::kGather,    Collective::kScatter,
+                                         Collective::kHypercube};
+
+const char* name_of(Collective collective);
+
+/// Takes "all_reduce", "all_reduce_perf", "AllReduce" and "all-reduce" alike.
+std::optional<Collective> find_collective(std::string_view name);
+
+bool is_reduction(Collective collective);
+bool has_root(Collective collective);
+
+struct ElementType {
+  std::string_view name;
+  std::string_view nccl_tests_name;
+  int bytes = 0;
+};
+
+/// In the order of NCCL's `ncclDataType_t`.
+inline constexpr std::array<ElementType, 12> kElementTypes{{{"i8", "int8", 1},
+                                                            {"u8", "uint8", 1},
+                                                            {"i32", "int32", 4},
+                                                            {"u32", "uint32", 4},
+                                                            {"i64", "int64", 8},
+                                                            {"u64", "uint64", 8},
+                                                            {"f16", "half", 2},
+                                                            {"f32", "float", 4},
+                                                            {"f64", "double", 8},
+                                                            {"bf16", "bfloat16", 2},
+                                                            {"f8e4m3", "f8e4m3", 1},
+                                                            {"f8e5m2", "f8e5m2", 1}}};
+
+/// By either name, in any letter case.
+std::optional<ElementType> find_element_type(std::string_view name);
+
+/// The first two columns of nccl-tests' table.
+struct CollectiveSize {
+  int64_t bytes = 0;  // of the larger of a rank's two buffers
+  int64_t count = 0;  // elements; those of one rank's share where the buffer is divided among the ranks
+};
+
+/// A rank's share is rounded down to 16 bytes, so that a small request gives a size of 0.
+CollectiveSize collective_size(Collective collective, int64_t requested_bytes, int element_bytes, int ranks);
+
+/// algbw, in bytes a second. `bytes` is the size column.
+double algorithm_bandwidth(Collective collective, int64_t bytes, double seconds, int ranks);
+
+/// busbw over algbw.
+double bus_bandwidth_factor(Collective collective, int ranks);
+
+/// `op` counts only in a reduction, and `root` only where there is one.
+struct CollectiveCase {
+  Collective collective = Collective::kAllReduce;
+  std::string type = "f32";
+  int64_t bytes = 0;  // the size column
+  std::string op = "sum";
+  int root = 0;
+  bool in_place = false;
+};
+
+/// "collective/all_reduce/f32/1024", "collective/reduce/bf16/1024/max/root3/in-place".
+std::string case_name(const CollectiveCase& item);
+
+}  // namespace rankbench
