@@ -1,7 +1,6 @@
 #include "results/run_folder.hpp"
 
 #include <fmt/chrono.h>
-#include <unistd.h>
 
 #include <sstream>
 
@@ -19,13 +18,6 @@ namespace fs = std::filesystem;
 constexpr const char* kJournalName = "journal.jsonl";
 constexpr const char* kRunName = "run.json";
 constexpr size_t kLargestFile = 2 * kGiB;
-
-void write_through(std::FILE* file, const std::string& text, const fs::path& path) {
-  if (file == nullptr || std::fwrite(text.data(), 1, text.size(), file) != text.size() || std::fflush(file) != 0 ||
-      fsync(fileno(file)) != 0) {
-    throw std::system_error(errno, std::generic_category(), fmt::format("cannot write {}", path.string()));
-  }
-}
 
 fs::path file_of_run(const fs::path& path) {
   std::error_code unreadable;
@@ -47,13 +39,12 @@ RunFolder::RunFolder(fs::path path, const Run& start) : path_(std::move(path)) {
   if (error) throw refusal(error.message());
   const std::string used = "it already holds a run";
   if (fs::exists(path_ / kRunName, error)) throw refusal(used);
-  journal_.reset(std::fopen((path_ / kJournalName).c_str(), "wx"));  // "x": fail if it exists
-  if (!journal_) throw refusal(errno == EEXIST ? used : std::generic_category().message(errno));
   try {
-    write_through(journal_.get(), journal_start_line(start), path_ / kJournalName);
+    journal_ = std::make_unique<OutputFile>(path_ / kJournalName, OutputFile::IfPresent::kFail);
+    journal_->append(journal_start_line(start));
   } catch (const std::system_error& failure) {
-    fs::remove(path_ / kJournalName, error);
-    throw refusal(failure.code().message());
+    if (journal_) fs::remove(path_ / kJournalName, error);
+    throw refusal(failure.code() == std::errc::file_exists ? used : failure.code().message());
   }
 }
 
@@ -72,17 +63,30 @@ RunFolder RunFolder::with_dated_name(const Run& start) {
 void RunFolder::append(const std::vector<Record>& records) {
   std::string lines;
   for (const Record& record : records) lines += journal_record_line(record);
-  write_through(journal_.get(), lines, path_ / kJournalName);
+  journal_->append(lines);
+}
+
+void RunFolder::expect_end(const RunInfo* info) {
+  journal_->set_postscript(info != nullptr ? journal_end_line(*info) : "");
 }
 
 void RunFolder::finish(const Run& run) {
+  write_run_file(path_, run);
+  journal_->append(journal_end_line(run.info));
+}
+
+void write_run_file(const fs::path& folder, const Run& run) {
   std::ostringstream json;
   write_run(json, run);
-  const fs::path draft = path_ / "run.json.part";
-  write_through(File(std::fopen(draft.c_str(), "w"), std::fclose).get(), json.str(), draft);
-  fs::rename(draft, path_ / kRunName);
-  // A journal with a gap must not claim to be whole.
-  if (std::ferror(journal_.get()) == 0) write_through(journal_.get(), journal_end_line(run.info), path_ / kJournalName);
+  const fs::path draft = folder / "run.json.part";
+  try {
+    OutputFile(draft, OutputFile::IfPresent::kReplace).append(json.str());
+    fs::rename(draft, folder / kRunName);
+  } catch (const std::system_error&) {
+    std::error_code absent;
+    fs::remove(draft, absent);
+    throw;
+  }
 }
 
 Run load_run(const fs::path& path) {

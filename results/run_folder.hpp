@@ -1,10 +1,10 @@
 // A run on disk: journal.jsonl as it goes, run.json at its end.
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
 #include <memory>
 
+#include "results/output_file.hpp"
 #include "results/run.hpp"
 
 namespace rankbench {
@@ -19,16 +19,21 @@ class RunFolder {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
-  /// Both are on disk when they return, and throw std::system_error otherwise. run.json appears whole or not at all.
+  /// These throw std::system_error. The first two are on disk when they return.
   void append(const std::vector<Record>& records);
   void finish(const Run& run);
+  void reserve(int64_t bytes) { journal_->reserve(bytes); }
+
+  /// What the journal says of the run if the job is killed before the next call; null for nothing.
+  void expect_end(const RunInfo* info);
 
  private:
-  using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
   std::filesystem::path path_;
-  File journal_{nullptr, std::fclose};
+  std::unique_ptr<OutputFile> journal_;
 };
+
+/// Writes run.json, which appears whole or not at all. Throws std::system_error.
+void write_run_file(const std::filesystem::path& folder, const Run& run);
 
 /// Takes a run's folder, its run.json or its journal. Throws UsageError naming the file and the cause.
 Run load_run(const std::filesystem::path& path);
