@@ -4,11 +4,6 @@
 
 namespace rankbench {
 
-const char* name_of(Outcome outcome) {
-  if (outcome == Outcome::kPass) return "pass";
-  return outcome == Outcome::kFail ? "fail" : "incomplete";
-}
-
 Outcome outcome_of(const std::vector<Record>& results, bool complete) {
   const auto any = [&](Status status) {
     return std::any_of(results.begin(), results.end(), [&](const Record& record) { return record.status == status; });

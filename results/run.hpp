@@ -5,13 +5,9 @@
 
 #include "results/rank_info.hpp"
 #include "results/record.hpp"
+#include "results/verdict.hpp"
 
 namespace rankbench {
-
-/// Each value is the exit code that goes with it.
-enum class Outcome { kPass = 0, kFail = 1, kIncomplete = 3 };
-
-const char* name_of(Outcome outcome);
 
 struct RunInfo {
   bool complete = false;  // whether it ran to its end
@@ -34,6 +30,8 @@ struct Run {
   RunInfo info;
   std::vector<RankInfo> ranks;
   std::vector<Record> results;
+  std::optional<Requirements> plan;  // of an acceptance run
+  std::optional<Verdict> verdict;
 };
 
 /// A wrong result fails. Otherwise a run that stopped early, had an error or skipped everything is incomplete.

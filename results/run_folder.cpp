@@ -72,7 +72,7 @@ void RunFolder::expect_end(const RunInfo* info) {
 
 void RunFolder::finish(const Run& run) {
   write_run_file(path_, run);
-  journal_->append(journal_end_line(run.info));
+  journal_->append(journal_end_line(run.info, run.verdict));
 }
 
 void write_run_file(const fs::path& folder, const Run& run) {

@@ -16,6 +16,8 @@ constexpr std::string_view kSchema = "rankbench/1";
 std::string to_json(const Record& record);
 std::string to_json(const RankInfo& rank);
 std::string to_json(const RunInfo& info);
+std::string to_json(const Requirements& plan);
+std::string to_json(const Verdict& verdict);
 
 Record parse_record(std::string_view json);
 RankInfo parse_rank(std::string_view json);
@@ -27,7 +29,7 @@ Run parse_run(std::string_view json);
 /// A journal is a start line, a line for each record, and an end line.
 std::string journal_start_line(const Run& run);
 std::string journal_record_line(const Record& record);
-std::string journal_end_line(const RunInfo& info);
+std::string journal_end_line(const RunInfo& info, const std::optional<Verdict>& verdict = std::nullopt);
 
 /// A last line that was cut short is dropped. Without an end line, the run is incomplete.
 Run parse_journal(std::string_view text);

@@ -1,23 +1,13 @@
 #include <fmt/format.h>
 
 #include "core/errors.hpp"
-#include "results/json_fields.hpp"
 #include "results/schema.hpp"
+#include "results/schema_fields.hpp"
 
 namespace rankbench {
 namespace {
 
 using namespace json_fields;
-
-template <class Enum>
-auto one_of(std::vector<Enum> choices) {
-  return [choices = std::move(choices)](const Json& json) {
-    for (const Enum choice : choices) {
-      if (json.get<std::string>() == name_of(choice)) return choice;
-    }
-    throw UsageError(fmt::format("unknown value '{:.40}'", json.get<std::string>()));
-  };
-}
 
 double read_duration(const Json& json) {
   const auto seconds = json.get<double>();
@@ -119,7 +109,7 @@ bool read_complete(const Json& json) {
 RunInfo read_info(const Json& json) {
   RunInfo info;
   info.complete = required(json, "status", read_complete);
-  info.outcome = required(json, "outcome", one_of<Outcome>({Outcome::kPass, Outcome::kFail, Outcome::kIncomplete}));
+  info.outcome = required(json, "outcome", read_outcome);
   info.world_size = required<int>(json, "world_size");
   optional(json, "started", info.started);
   optional(json, "duration", info.duration);
@@ -145,7 +135,10 @@ Run read_head(const Json& json) {
   if (schema != kSchema) {
     throw UsageError(fmt::format("its schema is {:.40} and this rankbench reads {}; use a newer one", schema, kSchema));
   }
-  return {required(json, "run", read_info), required(json, "ranks", list_of(read_rank)), {}};
+  Run run{required(json, "run", read_info), required(json, "ranks", list_of(read_rank)), {}};
+  optional(json, "plan", run.plan, read_requirements);
+  optional(json, "verdict", run.verdict, read_verdict);
+  return run;
 }
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
@@ -169,9 +162,29 @@ Record parse_record(std::string_view json) { return read_record(parse(json)); }
 RankInfo parse_rank(std::string_view json) { return read_rank(parse(json)); }
 
 Run parse_run(std::string_view json) {
-  const Json document = parse(json);
+  // Records are taken out as they are parsed: as one tree, those of 4096 ranks would fill gigabytes. From the first
+  // that is faulty they stay in, to be refused after the schema has been checked.
+  std::vector<Record> records;
+  bool in_results = false;
+  bool faulty = false;
+  const auto take_records = [&](int depth, Json::parse_event_t event, Json& value) {
+    if (depth == 1 && event == Json::parse_event_t::key) in_results = value == "results";
+    if (!in_results || faulty || depth != 2 || event == Json::parse_event_t::object_start) return true;
+    try {
+      records.push_back(read_record(value));
+    } catch (const UsageError&) {
+      faulty = true;
+    }
+    return faulty;
+  };
+  const Json document = within("not valid JSON, or cut short", [&] { return Json::parse(json, take_records); });
   Run run = read_head(document);
-  run.results = required(document, "results", list_of(read_record));
+  required(document, "results", [&](const Json& rest) {
+    if (!rest.is_array()) throw UsageError(fmt::format("expected an array, found {}", rest.type_name()));
+    return rest.empty() ? Record()
+                        : within(fmt::format("item {}", records.size() + 1), [&] { return read_record(rest[0]); });
+  });
+  run.results = std::move(records);
   return run;
 }
 
@@ -189,6 +202,7 @@ Run parse_journal(std::string_view text) {
         run = read_head(json);
       } else if (find(json, "run") != nullptr) {
         run->info = required(json, "run", read_info);
+        optional(json, "verdict", run->verdict, read_verdict);
       } else {
         run->results.push_back(read_record(json));
       }

@@ -1,18 +1,15 @@
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "results/decode_answer.hpp"
 #include "results/schema.hpp"
+#include "results/schema_fields.hpp"
 
 namespace rankbench {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-/// Host names and arguments need not be UTF-8, and must not cost us the run.
-std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 Json json_of(const Summary& seconds) {
   return {{"median", seconds.median}, {"min", seconds.min}, {"max", seconds.max}, {"mean", seconds.mean},
@@ -34,11 +31,6 @@ Json json_of(const DeviceInfo& device) {
   if (device.peak_bandwidth > 0) json["peak_bandwidth"] = device.peak_bandwidth;
   json["details"] = device.details;
   return json;
-}
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
 }
 
 std::string to_json(const DecodeAnswer& answer) {
@@ -70,6 +62,8 @@ void write_list(std::ostream& out, const char* key, const std::vector<T>& items,
 
 void write_head(std::ostream& out, const Run& run, const char* separator) {
   out << R"("schema": ")" << kSchema << "\"," << separator << "\"run\": " << to_json(run.info);
+  if (run.plan) out << ',' << separator << "\"plan\": " << to_json(*run.plan);
+  if (run.verdict) out << ',' << separator << "\"verdict\": " << to_json(*run.verdict);
   write_list(out, "ranks", run.ranks, separator);
 }
 
@@ -149,6 +143,8 @@ std::string journal_start_line(const Run& run) {
 
 std::string journal_record_line(const Record& record) { return to_json(record) + "\n"; }
 
-std::string journal_end_line(const RunInfo& info) { return fmt::format("{{\"run\": {}}}\n", to_json(info)); }
+std::string journal_end_line(const RunInfo& info, const std::optional<Verdict>& verdict) {
+  return fmt::format("{{\"run\": {}{}}}\n", to_json(info), verdict ? ", \"verdict\": " + to_json(*verdict) : "");
+}
 
 }  // namespace rankbench

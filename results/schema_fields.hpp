@@ -1,0 +1,33 @@
+// What the files that read and write the schema share.
+#pragma once
+
+#include "results/json_fields.hpp"
+#include "results/verdict.hpp"
+
+namespace rankbench {
+
+/// Host names and arguments need not be UTF-8, and must not cost us the run.
+inline std::string one_line(const nlohmann::ordered_json& json) {
+  return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+}
+
+template <class T>
+nlohmann::ordered_json or_null(const std::optional<T>& value) {
+  return value ? nlohmann::ordered_json(*value) : nlohmann::ordered_json();
+}
+
+template <class Enum>
+auto one_of(std::vector<Enum> choices) {
+  return [choices = std::move(choices)](const nlohmann::json& json) {
+    for (const Enum choice : choices) {
+      if (json.get<std::string>() == name_of(choice)) return choice;
+    }
+    throw UsageError(fmt::format("unknown value '{:.40}'", json.get<std::string>()));
+  };
+}
+
+Outcome read_outcome(const nlohmann::json& json);
+Requirements read_requirements(const nlohmann::json& json);
+Verdict read_verdict(const nlohmann::json& json);
+
+}  // namespace rankbench

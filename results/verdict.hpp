@@ -1,0 +1,71 @@
+// What an acceptance run was asked to show, and what was decided from it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rankbench {
+
+/// Each value is the exit code that goes with it.
+enum class Outcome { kPass = 0, kFail = 1, kIncomplete = 3 };
+
+/// Which ranks run a case together.
+enum class Scope { kGpu, kGpuPairs, kNode, kRails, kNodePairs, kJob };
+
+enum class Culprit { kGpu, kNode, kLink, kFleet };
+
+const char* name_of(Outcome outcome);
+const char* name_of(Scope scope);
+const char* name_of(Culprit culprit);
+
+std::vector<Scope> all_scopes();
+
+struct RequiredCase {
+  std::string stage;
+  std::string name;
+  Scope scope = Scope::kGpu;
+  int rounds = 0;  // of the round robin between nodes; 0 for all of them
+};
+
+/// Kept in the run, so that it can be judged again without the plan's file.
+struct Requirements {
+  std::string plan;
+  int nodes = 0;  // 0 where any number will do
+  int gpus_per_node = 0;
+  int retests = 0;  // of a slow result, before it is believed
+  std::vector<RequiredCase> cases;
+  std::string criteria_file;  // both empty for the shipped criteria
+  std::string criteria_text;
+  std::string baseline;
+};
+
+struct Finding {
+  Culprit kind = Culprit::kGpu;
+  std::vector<std::string> hosts;
+  std::vector<int> ranks;
+  std::vector<std::string> gpus;  // UUIDs
+  std::string name;               // of the case
+  std::string rule;
+  std::optional<double> measured;
+  std::optional<double> expected;
+  std::string unit;
+  std::string detail;
+  std::vector<std::string> other_cases;  // that show the same part at fault
+  std::string reproduce;                 // a shell command
+};
+
+struct Verdict {
+  Outcome status = Outcome::kIncomplete;
+  std::string exclude;  // hosts, between commas
+  std::vector<Finding> findings;
+  std::vector<Finding> warnings;
+  std::vector<std::string> missing;  // each makes the verdict incomplete
+  std::vector<std::string> not_covered;
+  std::vector<std::string> notes;
+  int64_t pairs_tested = 0;  // of nodes
+  int64_t pairs_total = 0;
+};
+
+}  // namespace rankbench
