@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "results/text_table.hpp"
+#include "results/text_verdict.hpp"
 
 namespace rankbench {
 namespace {
@@ -140,7 +141,8 @@ std::string render_text(const Run& run) {
   std::vector<TableRow> rows{{"case", "min", "median", "max", "rate", "ceiling", "slowest", ""}};
   for (const CaseRecords& records : cases) rows.push_back(case_row(records, hosts));
 
-  std::string text = render_heading(run) + "\n" + render_table("lrrrrrll", rows);
+  std::string text = run.verdict ? render_verdict(*run.verdict) + "\n" : "";
+  text += render_heading(run) + "\n" + render_table("lrrrrrll", rows);
   text += "Times are across ranks; ceiling is the share of each device's read bandwidth in this run.\n";
   text += render_formats(cases);
   if (const std::string problems = render_problems(cases, hosts); !problems.empty()) text += "\n" + problems;
