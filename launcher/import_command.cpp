@@ -1,12 +1,68 @@
+#include <fmt/chrono.h>
+
+#include <sstream>
+
 #include "core/errors.hpp"
+#include "core/text.hpp"
 #include "launcher/command.hpp"
+#include "launcher/version.hpp"
+#include "ranks/mpi_runtime.hpp"
+#include "results/import/importer.hpp"
+#include "results/run_folder.hpp"
+#include "results/schema.hpp"
+#include "results/text_report.hpp"
 
 namespace rankbench {
+namespace {
+
+std::optional<Collective> given_collective(const Flags& flags) {
+  const std::optional<std::string> name = flags.text("collective");
+  if (!name) return std::nullopt;
+  if (const std::optional<Collective> collective = find_collective(*name)) return collective;
+  std::vector<std::string> names;
+  names.reserve(kCollectives.size());
+  for (const Collective collective : kCollectives) names.emplace_back(name_of(collective));
+  throw UsageError(fmt::format("--collective takes one of {}, not '{}'", join(names, ", "), *name));
+}
+
+void save(const Run& run, const std::optional<std::string>& out) {
+  Run start{run.info, run.ranks};
+  start.info.complete = false;
+  RunFolder folder = out ? RunFolder(*out, start) : RunFolder::with_dated_name(start);
+  folder.append(run.results);
+  folder.finish(run);
+  tell(fmt::format("results are in {}", (folder.path() / "run.json").string()));
+}
+
+int import_run(const Command& command, const std::vector<std::string>& arguments) {
+  if (launcher_rank() != 0) return 0;
+  const Flags flags = command.parse(arguments);
+  const std::optional<Collective> collective = given_collective(flags);
+  if (flags.operands().empty()) throw UsageError("name the nccl-tests logs to import: files, or folders of them");
+  Run run = import_logs({flags.operands().begin(), flags.operands().end()}, collective);
+  run.info.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
+  run.info.command = {"rankbench", command.name};
+  run.info.command.insert(run.info.command.end(), arguments.begin(), arguments.end());
+  run.info.version = kVersion;
+  run.info.commit = kCommit;
+  for (const std::string& notice : run.info.notices) tell(notice);
+  save(run, flags.text("out"));
+  std::ostringstream json;
+  if (flags.has("json")) write_run(json, run);
+  print_result(flags.has("json") ? json.str() : render_text(run));
+  return exit_code_of(run.info.outcome);
+}
+
+}  // namespace
 
 Command import_command() {
-  return {"import", {}, "Not built yet", {}, [](const Command&, const std::vector<std::string>&) -> int {
-            throw UsageError("import is not built yet");
-          }};
+  return {"import",
+          {"LOG..."},
+          "Makes one run of nccl-tests logs: text or -J JSON, files or folders",
+          {{"out", "DIR", "the run's folder (default: a new rankbench-DATE-TIME)"},
+           {"collective", "NAME", "for older logs, which do not name theirs (default: from each file's name)"},
+           {"json", "", "print run.json in place of the report"}},
+          import_run};
 }
 
 }  // namespace rankbench

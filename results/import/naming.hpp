@@ -1,0 +1,15 @@
+// Which collective a sweep ran.
+#pragma once
+
+#include "results/import/sweep.hpp"
+
+namespace rankbench::nccl_tests {
+
+/// By the log, else `given`, else the log's file name. Empty for a program that we do not know. Throws UsageError if
+/// that leaves it ambiguous, or if the table cannot be of a collective that the log itself does not name.
+std::optional<Collective> collective_of(const Sweep& sweep, std::optional<Collective> given);
+
+/// nccl-tests rates a row by the group of rank 0.
+int ranks_in_first_group(const Sweep& sweep);
+
+}  // namespace rankbench::nccl_tests
