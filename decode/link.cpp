@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "core/bus_bandwidth.hpp"
 #include "core/errors.hpp"
@@ -56,6 +57,27 @@ LinkProfile link_of_pair(const std::string& text) {
           .bus_bandwidth = bandwidth};
 }
 
+/// A decode step adds, and some other operations take slower algorithms.
+bool is_timed_sum(const Record& record) {
+  const std::string op = record.params.text("op");
+  return record.status == Status::kOk && record.seconds && record.basis != Basis::kProjected &&
+         record.name.starts_with("collective/all_reduce/") && (op.empty() || op == "sum");
+}
+
+/// Logs of several clusters can be imported into one run, and their times are not those of one link.
+DeviceInfo device_of(const Run& run, const std::set<int>& ranks) {
+  std::map<std::string, DeviceInfo> models;
+  for (const RankInfo& rank : run.ranks) {
+    if (ranks.contains(rank.rank)) models.try_emplace(rank.device.name, rank.device);
+  }
+  if (models.empty()) return {.name = "unknown devices"};
+  if (models.size() > 1 && models.begin()->second.is_gpu()) {
+    throw UsageError(fmt::format("the --link run has all-reduces on both {} and {}; use a run of one model of GPU",
+                                 models.begin()->first, models.rbegin()->first));
+  }
+  return models.begin()->second;
+}
+
 }  // namespace
 
 const std::vector<LinkProfile>& link_profiles() {
@@ -83,9 +105,12 @@ const std::vector<LinkProfile>& link_profiles() {
 LinkProfile link_of_run(const Run& run) {
   // By ranks, then whether they span nodes, then bytes.
   std::map<int, std::map<bool, std::map<int64_t, std::vector<double>>>> samples;
+  std::set<int> timed_ranks;
+  bool imported = false;
   for (const Record& record : run.results) {
-    const bool timed = record.status == Status::kOk && record.seconds && record.basis != Basis::kProjected;
-    if (!timed || !record.name.starts_with("collective/all_reduce/")) continue;
+    if (!is_timed_sum(record)) continue;
+    timed_ranks.insert(record.ranks.begin(), record.ranks.end());
+    imported = imported || record.basis == Basis::kImported;
     samples[static_cast<int>(record.ranks.size())][record.params.integer("nodes") > 1][record.params.integer("bytes")]
         .push_back(record.seconds->median);
   }
@@ -94,9 +119,10 @@ LinkProfile link_of_run(const Run& run) {
         "the --link run has no timed all-reduce; make one with `mpirun -np 2 rankbench run --suite collective`");
   if (!run.info.drill.empty())
     throw UsageError(fmt::format("the --link run was a drill (--inject {})", run.info.drill));
-  const std::string device = run.ranks.empty() ? "unknown devices" : run.ranks.front().device.name;
-  LinkProfile link{.name = "run", .source = fmt::format("those of the run of {} on {}", run.info.started, device)};
-  link.of_cpus = !run.ranks.empty() && run.ranks.front().device.kind == "cpu";
+  const DeviceInfo device = device_of(run, timed_ranks);
+  const std::string origin = imported ? "imported nccl-tests logs" : "the run of " + run.info.started;
+  LinkProfile link{.name = "run", .source = fmt::format("those of {} on {}", origin, device.name)};
+  link.of_cpus = device.kind == "cpu";
   for (const auto& [ranks, by_span] : samples) {
     for (const auto& [bytes, seconds] : by_span.begin()->second) link.times[ranks][bytes] = median(seconds);
   }

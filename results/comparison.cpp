@@ -35,6 +35,31 @@ CaseComparison compare_case(const CaseRecords& base, const CaseRecords& next, do
   return {base, next, change, *before / *after};
 }
 
+/// By ranks and nodes. An imported run can hold one collective at several, whose times say nothing about each other.
+std::map<std::pair<size_t, int64_t>, CaseRecords> by_shape(const CaseRecords& records) {
+  std::map<std::pair<size_t, int64_t>, CaseRecords> shapes;
+  for (const Record* record : records)
+    shapes[{record->ranks.size(), record->params.integer("nodes")}].push_back(record);
+  return shapes;
+}
+
+/// One shape on each side is one comparison, even if the two differ: the user chose these runs.
+std::vector<CaseComparison> compare_shapes(const CaseRecords& base, const CaseRecords& next, double threshold) {
+  const auto before = by_shape(base);
+  const auto after = by_shape(next);
+  if (before.size() == 1 && after.size() == 1) return {compare_case(base, next, threshold)};
+  std::vector<CaseComparison> cases;
+  for (const auto& [shape, records] : before) {
+    const auto partner = after.find(shape);
+    cases.push_back(partner != after.end() ? compare_case(records, partner->second, threshold)
+                                           : CaseComparison{records, {}, Change::kOnlyInBase});
+  }
+  for (const auto& [shape, records] : after) {
+    if (!before.contains(shape)) cases.push_back({{}, records, Change::kOnlyInNew});
+  }
+  return cases;
+}
+
 using CasesByName = std::map<std::string, std::vector<const CaseRecords*>>;
 
 CasesByName by_name(const std::vector<CaseRecords>& cases) {
@@ -72,17 +97,21 @@ RunComparison compare_runs(const Run& base, const Run& next, double threshold) {
   CasesByName next_named = by_name(next_cases);
   RunComparison comparison;
   std::set<const CaseRecords*> joined;
-  std::vector<double> logarithms;
+  const auto add = [&](const CaseRecords& before, const CaseRecords& after) {
+    for (CaseComparison& item : compare_shapes(before, after, threshold)) comparison.cases.push_back(std::move(item));
+  };
   for (const CaseRecords& records : base_cases) {
     const std::string& name = records.front()->name;
     const CaseRecords* partner = partner_of(records, base_named[name], next_named[name]);
     joined.insert(partner);
-    comparison.cases.push_back(partner != nullptr ? compare_case(records, *partner, threshold)
-                                                  : CaseComparison{records, {}, Change::kOnlyInBase});
-    if (const auto speedup = comparison.cases.back().speedup) logarithms.push_back(std::log(*speedup));
+    add(records, partner != nullptr ? *partner : CaseRecords{});
   }
   for (const CaseRecords& records : next_cases) {
-    if (!joined.contains(&records)) comparison.cases.push_back({{}, records, Change::kOnlyInNew});
+    if (!joined.contains(&records)) add({}, records);
+  }
+  std::vector<double> logarithms;
+  for (const CaseComparison& item : comparison.cases) {
+    if (item.speedup) logarithms.push_back(std::log(*item.speedup));
   }
   if (!logarithms.empty()) comparison.geometric_mean = std::exp(summarize(logarithms).mean);
   return comparison;

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -17,11 +18,12 @@ std::map<std::string, std::set<std::string>> facts_of(const Run& run) {
   if (!run.info.drill.empty()) facts["drill"].insert(run.info.drill);
   for (const RankInfo& rank : run.ranks) {
     facts["device"].insert(rank.device.name);
-    facts["processors"].insert(std::to_string(rank.device.processors));
+    if (rank.device.processors > 0) facts["processors"].insert(std::to_string(rank.device.processors));
     for (const Labels& labels : {rank.device.details, rank.libraries}) {
       for (const auto& [key, value] : labels) facts[key].insert(value);
     }
   }
+  facts.erase("bus_id");  // says which GPU it was, not what kind
   return facts;
 }
 
@@ -39,6 +41,22 @@ std::string render_differences(const Run& base, const Run& next) {
   return rows.size() > 1 ? render_table("lll", rows) + "\n" : "";
 }
 
+const Record& first_record(const CaseComparison& item) { return *(item.base.empty() ? item.next : item.base).front(); }
+
+/// With its shape, if the case has a row for each of several.
+std::string label_of(const Record& record, bool with_shape) {
+  if (!with_shape) return record.name;
+  return fmt::format("{} ({} on {})", record.name, counted(record.ranks.size(), "rank"),
+                     counted(record.params.integer("nodes"), "node"));
+}
+
+/// The median of the groups that finished would hide those that did not.
+std::string describe_errors(const CaseRecords& records) {
+  const auto errors = std::count_if(records.begin(), records.end(),
+                                    [](const Record* record) { return record->status == Status::kError; });
+  return errors > 0 ? fmt::format(", error {}/{}", errors, records.size()) : "";
+}
+
 TableRow side_cells(const CaseRecords& records) {
   if (records.empty()) return {"-", "-", "-"};
   const Record& first = *records.front();
@@ -46,7 +64,7 @@ TableRow side_cells(const CaseRecords& records) {
       first.basis == Basis::kMeasured ? first.provider : fmt::format("{}, {}", first.provider, name_of(first.basis));
   const std::optional<double> seconds = median_seconds(records);
   if (!seconds) return {source, name_of(first.status), "-"};
-  return {source, format_seconds(*seconds), format_rate(records, *seconds)};
+  return {source + describe_errors(records), format_seconds(*seconds), format_rate(records, *seconds)};
 }
 
 }  // namespace
@@ -54,9 +72,12 @@ TableRow side_cells(const CaseRecords& records) {
 std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison) {
   constexpr std::array kWords{"", "faster", "SLOWER", "NOW WRONG", "not timed", "only in base", "only in new"};
   std::vector<TableRow> rows{{"case", "base", "time", "rate", "new", "time", "rate", "change", "speedup", ""}};
+  std::map<std::pair<std::string_view, std::string_view>, int> shapes;
+  for (const CaseComparison& item : comparison.cases) ++shapes[{first_record(item).name, first_record(item).provider}];
   size_t timed = 0;
   for (const CaseComparison& item : comparison.cases) {
-    TableRow& row = rows.emplace_back(TableRow{(item.base.empty() ? item.next : item.base).front()->name});
+    const Record& first = first_record(item);
+    TableRow& row = rows.emplace_back(TableRow{label_of(first, shapes[{first.name, first.provider}] > 1)});
     for (const TableRow& cells : {side_cells(item.base), side_cells(item.next)})
       row.insert(row.end(), cells.begin(), cells.end());
     row.push_back(item.speedup ? fmt::format("{:+.1f}%", 100 / *item.speedup - 100) : "-");
