@@ -152,9 +152,9 @@ void read_footer(const Json& json, Sweep& sweep) {
 std::optional<Sweep> read_json_log(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos || text[first] != '{') return std::nullopt;
-  if (text.find("\"args\"") == std::string_view::npos || text.find("\"start_time\"") == std::string_view::npos) {
+  const auto has = [&](std::string_view key) { return text.find(key) != std::string_view::npos; };
+  if (!has(R"("args")") || !(has(R"("nccl_version")") || (has(R"("start_time")") && has(R"("env")"))))
     return std::nullopt;
-  }
   if (text.size() > kLargestJson) throw UsageError(fmt::format("it is over the limit of {} MiB", kLargestJson / kMiB));
   const Json json = parse_shallow(closed(text));
   Sweep sweep;

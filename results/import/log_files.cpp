@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr size_t kLargestLog = 256 * kMiB;
 constexpr size_t kMostFiles = 100'000;
-constexpr const char* kNoLog = "it is not an nccl-tests log: it has no '# nThread' line, rank lines or table";
+constexpr const char* kNoLog =
+    "it is not an nccl-tests log: it has no rank lines or table, and does not start as -J's JSON does";
 
 struct LogFile {
   fs::path path;
