@@ -102,8 +102,9 @@ class TextLogReader {
   void read_rank(Words words) {
     const std::optional<int64_t> number = number_after(words, "rank");
     std::optional<RankLine> rank = read_rank_line(words);
-    if (!number || !rank) return;
+    if (!number || !(rank || number_after(words, "pid"))) return;
     Sweep& sweep = enter(Part::kRanks, *number != 0);
+    if (!rank) return fail(fmt::format("the rank on line {} is cut short or cannot be read", line_number_));
     if (*number != std::ssize(sweep.ranks)) {
       fail(fmt::format("line {} has rank {} where rank {} should be", line_number_, *number, sweep.ranks.size()));
     }
