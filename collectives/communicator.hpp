@@ -9,6 +9,7 @@
 namespace rankbench {
 
 /// Data collectives on device buffers, in the device's queue. Drop every recording of its launches before it.
+/// Its group's breaker aborts it: launches then end early or throw Interrupted, and their results mean nothing.
 class Communicator {
  public:
   virtual ~Communicator() = default;

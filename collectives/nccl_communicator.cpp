@@ -1,8 +1,12 @@
 #include <fmt/format.h>
 #include <nccl.h>
 
+#include <future>
+#include <thread>
+
 #include "collectives/backends.hpp"
 #include "core/errors.hpp"
+#include "ranks/launch_environment.hpp"
 
 namespace rankbench {
 namespace {
@@ -12,44 +16,101 @@ void check(ncclResult_t result, const char* action) {
   throw DeviceError(fmt::format("NCCL, {}: {}. {}", action, ncclGetErrorString(result), ncclGetLastError(nullptr)));
 }
 
-class NcclCommunicator final : public Communicator {
+/// A blocking communicator: a nonblocking one starts a thread for every call, which would show in small messages'
+/// times.
+class NcclCommunicator final : public Communicator, Abortable {
  public:
-  NcclCommunicator(const Group& group, Device& device) : device_(device), rank_(group.rank()) {
-    std::vector<ncclUniqueId> id(1);
-    group.agree([&] {
-      if (rank_ == 0) check(ncclGetUniqueId(id.data()), "making an id");
-    });
-    id = from_bytes<ncclUniqueId>(group.broadcast(to_bytes(id)));
-    ncclComm_t comm = nullptr;
-    check(ncclCommInitRank(&comm, group.size(), id.front(), rank_), "starting");
-    comm_.reset(comm);
+  NcclCommunicator(const Group& group, Device& device)
+      : device_(device), breaker_(group.breaker()), rank_(group.rank()) {}
+
+  ~NcclCommunicator() override {
+    attachment_.reset();
+    released_.set_value();
+    if (aborter_.joinable()) {
+      aborter_.join();
+    } else if (comm_ != nullptr) {
+      (connected_ ? ncclCommDestroy : ncclCommAbort)(comm_);
+    }
+  }
+
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+
+  void connect(const Group& group) {
+    const auto id = from_bytes<ncclUniqueId>(group.from_first_rank([] {
+      std::vector<ncclUniqueId> made(1);
+      check(ncclGetUniqueId(made.data()), "making an id");
+      return to_bytes(made);
+    }));
+    launch_of("starting", [&] { return ncclCommInitRank(&comm_, group.size(), id.front(), rank_); })();
+    connected_ = true;
   }
 
   Launch all_reduce(const void* from, void* to, int64_t count, Format format) override {
-    return [this, from, to, count, type = format == kBf16 ? ncclBfloat16 : ncclFloat32] {
-      check(ncclAllReduce(from, to, count, type, ncclSum, comm_.get(), stream()), "all-reduce");
-    };
+    return launch_of("all-reduce", [this, from, to, count, type = format == kBf16 ? ncclBfloat16 : ncclFloat32] {
+      return ncclAllReduce(from, to, count, type, ncclSum, comm_, stream());
+    });
   }
 
   Launch all_gather(void* buffer, int64_t bytes_each) override {
-    return [this, buffer, bytes_each] {
+    return launch_of("all-gather", [this, buffer, bytes_each] {
       const void* own = static_cast<const uint8_t*>(buffer) + rank_ * bytes_each;
-      check(ncclAllGather(own, buffer, bytes_each, ncclUint8, comm_.get(), stream()), "all-gather");
-    };
+      return ncclAllGather(own, buffer, bytes_each, ncclUint8, comm_, stream());
+    });
   }
 
  private:
   cudaStream_t stream() { return static_cast<cudaStream_t>(device_.lend_stream()); }
 
+  Launch launch_of(const char* action, std::function<ncclResult_t()> call) {
+    return [this, action, call = std::move(call)] {
+      breaker_->check();
+      const ScopedFlag::Scope inside(in_call_);
+      check(call(), action);
+    };
+  }
+
+  [[nodiscard]] bool is_busy() const override { return in_call_.is_set() || device_.has_queued_work(); }
+
+  [[nodiscard]] std::optional<std::string> failure() const override {
+    ncclResult_t result = ncclSuccess;
+    if (connected_) ncclCommGetAsyncError(comm_, &result);
+    if (result == ncclSuccess || result == ncclInProgress) return std::nullopt;
+    return fmt::format("NCCL, on {}: {}. {}", host_name(), ncclGetErrorString(result), ncclGetLastError(nullptr));
+  }
+
+  /// Inside a group, ncclCommAbort at once tells kernels and blocked calls to give up, but frees nothing until the
+  /// group ends (since NCCL 2.22). That waits until the main thread, and every graph, has let go.
+  void abort() override {
+    aborter_ = std::thread([this, released = released_.get_future()] {
+      // ncclCommInitRank gives out the handle before it waits for the other ranks.
+      const std::atomic_ref<ncclComm_t> comm(comm_);
+      while (comm.load() == nullptr && released.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) {
+      }
+      ncclGroupStart();
+      ncclCommAbort(comm.load());
+      released.wait();
+      ncclGroupEnd();
+    });
+  }
+
   Device& device_;
+  std::shared_ptr<Breaker> breaker_;
   int rank_;
-  std::unique_ptr<ncclComm, decltype(&ncclCommDestroy)> comm_{nullptr, ncclCommDestroy};
+  ncclComm_t comm_ = nullptr;
+  std::atomic<bool> connected_ = false;
+  ScopedFlag in_call_;
+  std::promise<void> released_;
+  std::thread aborter_;
+  std::optional<Breaker::Attachment> attachment_{std::in_place, *breaker_, static_cast<Abortable&>(*this)};
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> open_nccl(const Group& group, Device& device) {
-  return std::make_unique<NcclCommunicator>(group, device);
+  auto communicator = std::make_unique<NcclCommunicator>(group, device);
+  communicator->connect(group);
+  return communicator;
 }
 
 std::string nccl_version() {

@@ -117,11 +117,13 @@ void Checkpoint::add_file(const fs::path& path) {
   }
 }
 
-std::shared_ptr<const Checkpoint> Checkpoint::open(const fs::path& folder) {
+bool Checkpoint::is_in(const fs::path& folder) { return !weight_files(folder).empty(); }
+
+std::shared_ptr<const Checkpoint> Checkpoint::open(const fs::path& folder, std::string_view config) {
   const std::set<fs::path> files = weight_files(folder);
   if (files.empty()) return nullptr;
   auto checkpoint = std::make_shared<Checkpoint>();
-  checkpoint->scale_block_ = within("config.json", [&] { return read_scale_block(read_json(folder / "config.json")); });
+  checkpoint->scale_block_ = within("config.json", [&] { return read_scale_block(parse_shallow(config)); });
   for (const fs::path& file : files) within(file.filename().string(), [&] { checkpoint->add_file(file); });
   return checkpoint;
 }

@@ -20,7 +20,8 @@ struct FileTensor {
 class Checkpoint {
  public:
   /// Null if the folder has no weights. Throws UsageError, naming the file, if one is missing, cut short or malformed.
-  static std::shared_ptr<const Checkpoint> open(const std::filesystem::path& folder);
+  static std::shared_ptr<const Checkpoint> open(const std::filesystem::path& folder, std::string_view config);
+  static bool is_in(const std::filesystem::path& folder);
 
   [[nodiscard]] const std::map<std::string, FileTensor>& tensors() const { return tensors_; }
 

@@ -34,6 +34,9 @@ const std::vector<LinkProfile>& link_profiles();
 /// A profile's name, a saved run, or "LATENCY,BANDWIDTH". Throws UsageError.
 LinkProfile find_link(const std::string& text);
 
+std::string serialize(const LinkProfile& link);
+LinkProfile deserialize_link(const std::string& bytes);
+
 /// From groups within one node, if the run has any of that size. Throws UsageError.
 LinkProfile link_of_run(const Run& run);
 

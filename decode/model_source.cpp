@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <nlohmann/json.hpp>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
@@ -36,42 +37,78 @@ std::string name_of(const fs::path& config) {
   return name.empty() ? "model" : name.substr(0, kLongestName);
 }
 
-Model read_config(const fs::path& file) {
+struct ModelSource {
+  std::string name;
+  std::string config;  // its text; none for a preset
+  std::string folder;  // if it has weights
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSource, name, config, folder)
+
+ModelSource read_config(const fs::path& file) {
   try {
     if (lower_case(file.extension().string()) == ".safetensors") throw UsageError("to load weights, name their folder");
-    Model model = parse_config(read_text_file(file, kLargestConfig));
-    model.name = name_of(file);
-    return model;
+    ModelSource source{name_of(file), read_text_file(file, kLargestConfig)};
+    parse_config(source.config);
+    return source;
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("cannot use {}: {}", file.string(), error.what()));
   }
 }
 
-Model read_folder(const fs::path& folder) {
-  Model model = read_config(folder / "config.json");
+template <class Open>
+auto opening_weights(const fs::path& folder, const Open& open) {
   try {
-    model.checkpoint = Checkpoint::open(folder);
-    if (model.checkpoint) check_tensors(model);
+    return open();
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("cannot load the weights in {}: {}. For synthetic weights, name its config.json",
                                  folder.string(), error.what()));
   }
-  return model;
 }
 
-}  // namespace
-
-Model find_model(const std::string& name_or_path) {
+ModelSource source_of(const std::string& name_or_path) {
   std::vector<std::string> names;
   std::error_code unreadable;
   for (const Model& model : preset_models()) {
-    if (model.name == lower_case(name_or_path)) return model;
+    if (model.name == lower_case(name_or_path)) return {model.name};
     names.push_back(model.name);
   }
-  if (fs::is_directory(name_or_path, unreadable)) return read_folder(name_or_path);
+  if (fs::is_directory(name_or_path, unreadable)) {
+    ModelSource source = read_config(fs::path(name_or_path) / "config.json");
+    if (opening_weights(name_or_path, [&] { return Checkpoint::is_in(name_or_path); })) source.folder = name_or_path;
+    return source;
+  }
   if (fs::exists(name_or_path, unreadable)) return read_config(name_or_path);
   throw UsageError(fmt::format("unknown model '{}'; the models are {}, or the path of a config.json or its folder",
                                name_or_path, join(names, ", ")));
 }
+
+}  // namespace
+
+std::string read_model(const std::string& name_or_path) {
+  std::string bytes;
+  nlohmann::json::to_cbor(source_of(name_or_path), bytes);
+  return bytes;
+}
+
+Model open_model(const std::string& bytes) {
+  const auto source = nlohmann::json::from_cbor(bytes).get<ModelSource>();
+  if (source.config.empty()) {
+    return *std::find_if(preset_models().begin(), preset_models().end(),
+                         [&](const Model& preset) { return preset.name == source.name; });
+  }
+  Model model = parse_config(source.config);
+  model.name = source.name;
+  if (source.folder.empty()) return model;
+  opening_weights(source.folder, [&] {
+    model.checkpoint = Checkpoint::open(source.folder, source.config);
+    if (!model.checkpoint)
+      throw UsageError("there are none on this host. Weights are too large to send, so every host needs the folder");
+    check_tensors(model);
+  });
+  return model;
+}
+
+Model find_model(const std::string& name_or_path) { return open_model(read_model(name_or_path)); }
 
 }  // namespace rankbench

@@ -9,9 +9,9 @@ if(RANKBENCH_HAS_CUDA)
   add_library(rankbench_cuda_kernels OBJECT cuda/attention.cu cuda/bandwidth.cu cuda/clock.cu cuda/matvec.cu
               cuda/matvec_tokens.cu cuda/one_token.cu cuda/prompt_attention.cu cuda/quantise.cu cuda/routing.cu
               cuda/selection.cu cuda/token_rows.cu cuda/token_tiles.cu cuda/weights.cu)
-  target_sources(rankbench_kernels PRIVATE cuda/cuda_device.cpp cuda/gemm.cpp cuda/gpu.cpp cuda/projections.cpp
-                 $<TARGET_OBJECTS:rankbench_cuda_kernels>)
-  target_link_libraries(rankbench_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt)
+  target_sources(rankbench_kernels PRIVATE cuda/cuda_device.cpp cuda/gemm.cpp cuda/gpu.cpp cuda/gpu_facts.cpp
+                 cuda/projections.cpp $<TARGET_OBJECTS:rankbench_cuda_kernels>)
+  target_link_libraries(rankbench_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
 else()
   target_sources(rankbench_kernels PRIVATE cuda/absent.cpp)
 endif()

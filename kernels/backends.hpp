@@ -11,6 +11,8 @@ namespace rankbench {
 
 struct GpuSurvey {
   std::vector<std::string> uuids;  // of the visible GPUs, by CUDA index
+  std::vector<std::string> pci_addresses;
+  std::string driver;  // its version
   std::string why_none;
 };
 

@@ -48,6 +48,9 @@ class Device {
 
   virtual void synchronize() = 0;
 
+  /// Whether work was queued since the queue was last seen to be empty. Any thread may ask.
+  [[nodiscard]] virtual bool has_queued_work() const { return false; }
+
   /// The processor clock straight after the last call to `time`, where the device can tell.
   [[nodiscard]] virtual std::optional<double> clock_hz() const = 0;
 

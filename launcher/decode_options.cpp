@@ -55,8 +55,7 @@ std::vector<FlagSpec> decode_flags() {
   return flags;
 }
 
-DecodeOptions read_decode_options(const Flags& flags, DecodeOptions options) {
-  if (const auto model = flags.text("model")) options.model = find_model(*model);
+DecodeOptions read_decode_options(const Flags& flags, DecodeOptions options, const ReadOnce& read_once) {
   if (flags.has("arms")) options.arms = parse_arms(short_list(flags, "arms", 4 * kLongestList));
   options.arms = with_options(options.arms, flags.has("fp8-head"), flags.has("fp8-activations"));
   if (flags.has("batch")) options.batches = read_numbers(flags, "batch", 1, kMostStreamedTokens);
@@ -65,7 +64,11 @@ DecodeOptions read_decode_options(const Flags& flags, DecodeOptions options) {
   options.breakdown = flags.has("breakdown");
   const std::string link = flags.text("link").value_or("auto");
   options.link_by_gpu = lower_case(link) == "auto";
-  if (!options.link_by_gpu && lower_case(link) != "none") options.link = find_link(link);
+  if (!options.link_by_gpu && lower_case(link) != "none") {
+    options.link = deserialize_link(read_once([&] { return serialize(find_link(link)); }));
+  }
+  // Last, since opening weights may fail on one rank alone, which then could not take part in `read_once`.
+  if (const auto model = flags.text("model")) options.model = open_model(read_once([&] { return read_model(*model); }));
   return options;
 }
 

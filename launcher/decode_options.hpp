@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "launcher/flags.hpp"
 #include "suites/options.hpp"
 
@@ -11,7 +13,13 @@ std::vector<FlagSpec> arm_flags(const std::string& usual_arms);
 /// Those, and the rest of the decode suite's.
 std::vector<FlagSpec> decode_flags();
 
+/// Calls `read`, which reads input files, here or on rank 0 alone, and returns what it did.
+using ReadOnce = std::function<std::string(const std::function<std::string()>& read)>;
+
+inline std::string read_here(const std::function<std::string()>& read) { return read(); }
+
 /// Flags that are absent leave `options` as they are.
-DecodeOptions read_decode_options(const Flags& flags, DecodeOptions options = {});
+DecodeOptions read_decode_options(const Flags& flags, DecodeOptions options = {},
+                                  const ReadOnce& read_once = read_here);
 
 }  // namespace rankbench

@@ -1,10 +1,8 @@
-// What the commands that run on every rank share: MPI, a deadline, and a device for each rank.
+// What the commands that run on every rank share: MPI, the launch checks and the watchdog.
 #pragma once
 
-#include "kernels/device.hpp"
 #include "launcher/command.hpp"
 #include "ranks/group.hpp"
-#include "ranks/placement.hpp"
 #include "ranks/watchdog.hpp"
 
 namespace rankbench {
@@ -14,6 +12,7 @@ struct Job {
   const std::vector<std::string>& command_line;
   const Group& world;
   Watchdog& watchdog;
+  const std::string& notice;  // what is odd about the launch, or nothing
 };
 
 /// --device, --share-gpu and --timeout.
@@ -23,15 +22,5 @@ std::vector<FlagSpec> job_flags();
 /// launcher kills the other ranks as soon as one fails.
 int run_job(const Command& command, const std::vector<std::string>& arguments,
             const std::function<int(const Job&)>& body);
-
-struct SeatedRank {
-  Placement placement;
-  std::vector<int> node_of_rank;
-  std::unique_ptr<Device> device;
-  std::vector<RankInfo> ranks;  // on rank 0
-};
-
-/// Gives every rank its device, and announces any fallback.
-SeatedRank seat_ranks(const Job& job);
 
 }  // namespace rankbench

@@ -60,6 +60,7 @@ int dispatch(const std::vector<std::string>& arguments) {
 int main(int argc, char** argv) {
   using namespace rankbench;
   reserve_standard_output();
+  ignore_interactive_step();
   try {
     return dispatch({argv + 1, argv + argc});
   } catch (const UsageError& error) {

@@ -4,9 +4,8 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
-#include "launcher/decode_options.hpp"
-#include "launcher/job.hpp"
 #include "launcher/kernel_options.hpp"
+#include "ranks/launch_environment.hpp"
 
 namespace rankbench {
 namespace {
@@ -18,14 +17,15 @@ Drill read_drill(const std::string& text, int world_size) {
   const std::map<std::string, Drill::Kind> kinds{{"corrupt", Drill::Kind::kCorrupt},
                                                  {"slow", Drill::Kind::kSlow},
                                                  {"hang", Drill::Kind::kHang},
-                                                 {"crash", Drill::Kind::kCrash}};
+                                                 {"crash", Drill::Kind::kCrash},
+                                                 {"stall", Drill::Kind::kStall}};
   const std::vector<std::string> halves = split(lower_case(text), '@');
   const std::vector<std::string> target = split(halves.back(), ':');
   const std::optional<int64_t> rank = parse_integer(target.front());
   if (halves.size() != 2 || !kinds.contains(halves.front()) || !rank ||
       target.size() > (halves.front() == "slow" ? 2 : 1)) {
-    throw UsageError(
-        fmt::format("--inject takes corrupt@RANK, hang@RANK, crash@RANK or slow@RANK:FACTOR, not '{}'", text));
+    throw UsageError(fmt::format(
+        "--inject takes corrupt@RANK, hang@RANK, crash@RANK, stall@RANK or slow@RANK:FACTOR, not '{}'", text));
   }
   if (*rank < 0 || *rank >= world_size) {
     throw UsageError(fmt::format("--inject names rank {}, but the job has {}", *rank, counted(world_size, "rank")));
@@ -59,12 +59,12 @@ std::vector<FlagSpec> measuring_flags() {
                 {"trials", "N", fmt::format("samples of each case but decode (default {})", kDefaultTrials)},
                 {"warmup", "N", "samples to discard first (default: until the rate settles)"},
                 {"seed", "N", "decides all weights and inputs (default 1)"},
-                {"inject", "KIND@RANK", "a drill: corrupt@1, hang@1, crash@1 or slow@1:10"}});
+                {"inject", "KIND@RANK", "a drill: corrupt@1, hang@1, crash@1, stall@1 or slow@1:10"}});
   for (const FlagSpec& flag : job_flags()) flags.push_back(flag);
   return flags;
 }
 
-RunOptions read_run_options(const Flags& flags, int world_size) {
+RunOptions read_run_options(const Flags& flags, int world_size, const ReadOnce& read_once) {
   RunOptions options;
   if (const auto suites = flags.text("suite")) options.suites = split(lower_case(*suites), ',');
   options.filter = flags.text("filter").value_or("");
@@ -77,7 +77,23 @@ RunOptions read_run_options(const Flags& flags, int world_size) {
   }
   if (const auto drill = flags.text("inject")) options.drill = read_drill(*drill, world_size);
   options.kernels = read_kernel_options(flags);
-  options.decode = read_decode_options(flags);
+  options.decode = read_decode_options(flags, {}, read_once);
+  return options;
+}
+
+RunOptions read_run_options(const Job& job) {
+  RunOptions options;
+  job.watchdog.enter("reading input files");
+  job.world.agree([&] {
+    try {
+      options = read_run_options(job.flags, job.world.size(),
+                                 [&](const auto& read) { return job.world.from_first_rank(read); });
+    } catch (const UsageError& error) {
+      // Rank 0's own error comes first, so this one is seen only if it lacks it.
+      if (job.world.rank() == 0) throw;
+      throw UsageError(fmt::format("rank {} on {}: {}", job.world.rank(), host_name(), error.what()));
+    }
+  });
   return options;
 }
 

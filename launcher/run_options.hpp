@@ -1,8 +1,8 @@
 // The flags of the measuring commands.
 #pragma once
 
-#include "launcher/flags.hpp"
-#include "suites/options.hpp"
+#include "launcher/decode_options.hpp"
+#include "launcher/job.hpp"
 
 namespace rankbench {
 
@@ -13,6 +13,9 @@ std::vector<FlagSpec> selection_flags();
 std::vector<FlagSpec> measuring_flags();
 
 /// A flag that the command does not have counts as absent.
-RunOptions read_run_options(const Flags& flags, int world_size);
+RunOptions read_run_options(const Flags& flags, int world_size, const ReadOnce& read_once = read_here);
+
+/// On all ranks together; rank 0 reads the files. Throws AgreedFailure.
+RunOptions read_run_options(const Job& job);
 
 }  // namespace rankbench

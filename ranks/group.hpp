@@ -9,6 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "ranks/breaker.hpp"
+#include "ranks/scoped_flag.hpp"
+
 namespace rankbench {
 
 /// A failure that every rank knows of, so that one can report it and all can leave in order.
@@ -31,6 +34,13 @@ class Group {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] MPI_Comm native() const { return *comm_; }
 
+  /// Set while this rank waits in this group, or in any other that comes from the same world.
+  [[nodiscard]] const ScopedFlag& waits() const { return *waits_; }
+
+  /// Once it is tripped, every call throws Interrupted. Groups that are split off share it.
+  [[nodiscard]] const std::shared_ptr<Breaker>& breaker() const { return breaker_; }
+  [[nodiscard]] Group with_own_breaker() const;
+
   /// Members that give the same colour form a group, in their present order.
   [[nodiscard]] Group split(int colour) const;
   [[nodiscard]] Group split_by_node() const;
@@ -51,10 +61,18 @@ class Group {
   /// Runs `step` on every rank. If it throws on any, all throw the first one's AgreedFailure.
   void agree(const std::function<void()>& step) const;
 
+  /// For input files, which only rank 0 need have: what `read` returns there. Throws as `agree` does.
+  [[nodiscard]] std::string from_first_rank(const std::function<std::string()>& read) const;
+
  private:
-  explicit Group(std::shared_ptr<MPI_Comm> comm);
+  Group(std::shared_ptr<MPI_Comm> comm, std::shared_ptr<Breaker> breaker, std::shared_ptr<ScopedFlag> waits);
+
+  [[nodiscard]] Group derive(const std::shared_ptr<Breaker>& breaker, const std::function<void(MPI_Comm*)>& make) const;
+  void call(const std::shared_ptr<void>& buffers, const std::function<void(MPI_Request*)>& start) const;
 
   std::shared_ptr<MPI_Comm> comm_;
+  std::shared_ptr<Breaker> breaker_;
+  std::shared_ptr<ScopedFlag> waits_;
   int rank_ = 0;
   int size_ = 0;
 };

@@ -1,35 +1,30 @@
-// Starting and ending MPI, and what the launcher's environment says before that.
+// Starting and ending MPI.
 #pragma once
 
 #include <string>
 
-#include "results/rank_info.hpp"
+#include "ranks/launch_environment.hpp"
 
 namespace rankbench {
 
 class MpiRuntime {
  public:
+  /// Throws UsageError for a launch that MPI would abort, or would split into separate worlds.
   MpiRuntime();
   ~MpiRuntime();
   MpiRuntime(const MpiRuntime&) = delete;
   MpiRuntime& operator=(const MpiRuntime&) = delete;
 
+  /// What is odd about the launch, or nothing.
+  [[nodiscard]] const std::string& notice() const { return notice_; }
+
   /// Ends every rank of the job. Any thread may call it.
   [[noreturn]] static void abort(int exit_code);
 
   static std::string library_version();
+
+ private:
+  std::string notice_;
 };
-
-enum class Launcher { kNone, kMpirun, kSrun };
-
-Launcher detect_launcher();
-
-/// This process's rank according to the launcher, without MPI; 0 if there is none.
-int launcher_rank();
-
-std::string host_name();
-
-/// The variables that bear on results, from an allow-list: reports get mailed.
-Labels recorded_environment();
 
 }  // namespace rankbench

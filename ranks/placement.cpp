@@ -9,6 +9,7 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "ranks/host_list.hpp"
 
 namespace rankbench {
 
@@ -63,13 +64,76 @@ std::string working_command(const std::vector<RankView>& views, const PlacementR
   return command;
 }
 
+std::vector<std::string> hosts_by_rank(const std::vector<RankView>& views) {
+  std::vector<std::string> hosts;
+  hosts.reserve(views.size());
+  for (const RankView& view : views) hosts.push_back(view.host);
+  return hosts;
+}
+
+/// Gives as many ranks as can have one a GPU of their own, by augmenting paths. Each prefers that of its local rank.
+class GpuMatching {
+ public:
+  explicit GpuMatching(const std::vector<RankView>& views) : views_(views) {
+    std::vector<int> unseated;
+    for (int rank = 0; rank < std::ssize(views); ++rank) {
+      indices_.push_back(views[rank].local_rank % static_cast<int>(views[rank].gpu_uuids.size()));
+      if (!holders_.emplace(views[rank].gpu_uuids[indices_.back()], rank).second) unseated.push_back(rank);
+    }
+    for (const int rank : unseated) {
+      std::set<std::string> tried;
+      seat(rank, tried);
+    }
+  }
+
+  [[nodiscard]] int index_of(int rank) const { return indices_[rank]; }
+
+ private:
+  bool seat(int rank, std::set<std::string>& tried) {
+    const std::vector<std::string>& uuids = views_[rank].gpu_uuids;
+    for (int index = 0; index < std::ssize(uuids); ++index) {
+      if (!tried.insert(uuids[index]).second) continue;
+      if (holders_.contains(uuids[index]) && !seat(holders_[uuids[index]], tried)) continue;
+      holders_[uuids[index]] = rank;
+      indices_[rank] = index;
+      return true;
+    }
+    return false;
+  }
+
+  const std::vector<RankView>& views_;
+  std::vector<int> indices_;
+  std::map<std::string, int> holders_;
+};
+
+/// NCCL has failed, or gone through host memory, between GPUs that each rank does not see.
+bool hides_neighbours(const std::vector<RankView>& views, const Placement& placement) {
+  for (const auto& [node, ranks] : ranks_by_node(views)) {
+    const std::vector<std::string>& seen = views[ranks.front()].gpu_uuids;
+    for (const int rank : ranks) {
+      const std::string& uuid = views[rank].gpu_uuids[placement.seats[rank].gpu_index];
+      if (uuid.starts_with("GPU-") && std::find(seen.begin(), seen.end(), uuid) == seen.end()) return true;
+    }
+  }
+  return false;
+}
+
+std::optional<std::string> name_of_two_nodes(const std::vector<RankView>& views) {
+  std::map<std::string, int> nodes;
+  for (const RankView& view : views) {
+    if (nodes.emplace(view.host, view.node).first->second != view.node) return view.host;
+  }
+  return std::nullopt;
+}
+
 Placement place_on_gpus(const std::vector<RankView>& views, const PlacementRequest& request) {
   Placement placement{.on_gpus = true};
+  const GpuMatching matching(views);
   std::map<std::string, std::vector<int>> ranks_by_gpu;
   for (int rank = 0; rank < std::ssize(views); ++rank) {
-    const int index = views[rank].local_rank % static_cast<int>(views[rank].gpu_uuids.size());
-    placement.seats.push_back({.gpu_index = index});
-    ranks_by_gpu[views[rank].gpu_uuids[index]].push_back(rank);
+    const std::string& uuid = views[rank].gpu_uuids[matching.index_of(rank)];
+    placement.seats.push_back({.gpu_index = matching.index_of(rank), .is_mig_slice = uuid.starts_with("MIG-")});
+    ranks_by_gpu[uuid].push_back(rank);
   }
   for (const auto& [uuid, ranks] : ranks_by_gpu) {
     if (ranks.size() == 1) continue;
@@ -83,18 +147,35 @@ Placement place_on_gpus(const std::vector<RankView>& views, const PlacementReque
     for (const int rank : ranks) placement.seats[rank].sharers = static_cast<int>(ranks.size());
   }
   if (placement.shared) placement.notices.emplace_back("ranks share a GPU, so results are checked but not timed");
+  if (hides_neighbours(views, placement)) {
+    placement.notices.emplace_back(
+        "ranks do not see the other GPUs of their node, which can keep NCCL off NVLink or make it fail. If "
+        "collectives are slow, ask Slurm for --gpus-per-node, not --gpus-per-task or --gpu-bind");
+  }
+  if (const auto name = name_of_two_nodes(views)) {
+    placement.notices.push_back(fmt::format(
+        "several nodes are called {}, so reports cannot tell them apart, and NCCL may take them for one. Give each "
+        "its own host name, or at least its own NCCL_HOSTID",
+        *name));
+  }
   return placement;
 }
 
 }  // namespace
 
-std::string serialize(const RankView& view) {
-  std::string bytes;
-  nlohmann::json::to_cbor(view, bytes);
-  return bytes;
+std::vector<RankView> exchange_views(const Group& world, RankView own) {
+  const Group node = world.split_by_node();
+  own.host = host_name();
+  own.node = static_cast<int>(node.min(world.rank()));
+  own.local_rank = node.rank();
+  std::string own_bytes;
+  nlohmann::json::to_cbor(own, own_bytes);
+  std::vector<RankView> views;
+  for (const std::string& bytes : world.all_gather(own_bytes)) {
+    views.push_back(nlohmann::json::from_cbor(bytes).get<RankView>());
+  }
+  return views;
 }
-
-RankView deserialize_view(const std::string& bytes) { return nlohmann::json::from_cbor(bytes).get<RankView>(); }
 
 Placement place_ranks(const std::vector<RankView>& views, const PlacementRequest& request) {
   if (request.device == DeviceChoice::kCpu) return place_on_cpus(views);
@@ -106,14 +187,18 @@ Placement place_ranks(const std::vector<RankView>& views, const PlacementRequest
 
   const RankView& first = views[without_gpu.front()];
   if (without_gpu.size() < views.size()) {
-    throw UsageError(
-        fmt::format("no GPU for {}, though other ranks have one; on {}, {}. Leave that host out, or run "
-                    "everything on CPUs with --device cpu",
-                    describe_ranks(without_gpu), first.host, first.why_no_gpu));
+    const std::vector<std::string> hosts = hosts_by_rank(views);
+    throw UsageError(fmt::format(
+        "no GPU for {}, though other ranks have one; on {}, {}. Try nvidia-smi there. To go on without, {}; or run "
+        "everything on CPUs with --device cpu",
+        locate_ranks(without_gpu, hosts), first.host, first.why_no_gpu,
+        (request.launcher == Launcher::kSrun ? "give Slurm --exclude=" : "take out of mpirun's hosts ") +
+            shell_word(join(hosts_of(without_gpu, hosts), ","))));
   }
+  const char* slurm_hint = request.launcher == Launcher::kSrun ? " (Slurm gives none without --gpus-per-node)" : "";
   if (request.device == DeviceChoice::kCuda) {
-    throw UsageError(fmt::format("--device cuda, but there is no GPU: on {}, {}. Use --device cpu to run on CPUs",
-                                 first.host, first.why_no_gpu));
+    throw UsageError(fmt::format("--device cuda, but there is no GPU: on {}, {}{}. Use --device cpu to run on CPUs",
+                                 first.host, first.why_no_gpu, slurm_hint));
   }
   Placement placement = place_on_cpus(views);
   placement.notices.insert(placement.notices.begin(), fmt::format("falling back to the CPU: {}", first.why_no_gpu));

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ranks/mpi_runtime.hpp"
+#include "ranks/group.hpp"
+#include "ranks/launch_environment.hpp"
 
 namespace rankbench {
 
@@ -17,8 +18,8 @@ struct RankView {
   std::vector<int> processors;  // its affinity mask
 };
 
-std::string serialize(const RankView& view);
-RankView deserialize_view(const std::string& bytes);
+/// Every rank's view, on every rank. `own` needs only its GPUs and processors.
+std::vector<RankView> exchange_views(const Group& world, RankView own);
 
 enum class DeviceChoice { kAuto, kCuda, kCpu };
 
@@ -33,6 +34,7 @@ struct Seat {
   int gpu_index = 0;
   int threads = 1;  // of a CPU rank
   int sharers = 1;  // ranks that draw on the same memory, this one included
+  bool is_mig_slice = false;
 };
 
 struct Placement {

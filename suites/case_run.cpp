@@ -4,11 +4,9 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
-#include "core/errors.hpp"
-#include "core/text.hpp"
 #include "core/units.hpp"
-#include "ranks/mpi_runtime.hpp"
 
 namespace rankbench {
 namespace {
@@ -21,25 +19,30 @@ constexpr double kPatienceSeconds = 0.3;    // beyond the least warm-up
 
 }  // namespace
 
-CaseRun::CaseRun(Bench& bench, Watchdog& watchdog, const Suite& suite, const Case& item, Drill::Kind drill)
+CaseRun::CaseRun(Bench& bench, const Suite& suite, const Case& item, Drill::Kind drill)
     : bench_(bench),
-      watchdog_(watchdog),
       suite_(suite),
       item_(item),
       drill_(drill),
-      team_(bench.teams.of_size(item.team_size)),
+      team_(item.groups.empty() ? bench.teams.of_size(item.team_size) : bench.teams.of_groups(item.groups)),
+      takes_part_(item.groups.empty() || !group_of(bench.world.rank(), item.groups).empty()),
       record_{.name = item.name,
               .suite = suite.name(),
               .provider = item.provider,
               .ranks = team_.ranks(),
               .params = item.params,
+              .attempt = item.attempt,
               .basis = bench.timed ? Basis::kMeasured : Basis::kShared},
       stopwatch_(bench.device) {
-  if (item.team_size > 1) record_.params.values["nodes"] = team_.nodes();
+  if (item.team_size > 1 || team_.ranks().size() > 1) record_.params.values["nodes"] = team_.nodes();
   if (!item.skip_reason.empty()) {
     fail(Status::kSkipped, item.skip_reason);
-  } else if (team_.group().size() < item.team_size) {
+  } else if (!takes_part_) {
+    fail(Status::kSkipped, "in no group");
+  } else if (item.groups.empty() && team_.group().size() < item.team_size) {
     fail(Status::kSkipped, fmt::format("left over after forming groups of {} ranks", item.team_size));
+  } else if (const auto obstacle = team_.obstacle()) {
+    fail(obstacle->status, obstacle->reason);
   }
 }
 
@@ -52,29 +55,16 @@ void CaseRun::fail(Status status, const std::string& reason) {
   record_.reason = reason;
 }
 
-void CaseRun::phase(const char* name, const std::function<void()>& step) {
-  watchdog_.enter(fmt::format("{}, {}", item_.name, name));
+void CaseRun::phase(const char* name, const std::function<void()>& step, Team::Step kind) {
+  bench_.watchdog.enter(fmt::format("{}, {}", item_.name, name));
   bench_.world.barrier();
   if (!is_working()) return;  // nor is the rest of the team
-  try {
-    step();
-  } catch (const Unsupported& error) {
-    fail(Status::kSkipped, error.what());
-  } catch (const std::exception& error) {
-    fail(Status::kError, fmt::format("while {}: {}", name, error.what()));
-  }
-  if (team_.group().size() > 1) share_failure();
-}
-
-void CaseRun::share_failure() {
-  // A wrong result outranks any other failure.
-  for (const Status status : {Status::kWrong, Status::kError, Status::kSkipped}) {
-    const std::string own = fmt::format("rank {} on {}: {}", bench_.world.rank(), host_name(), record_.reason);
-    if (const auto reason = team_.group().first(record_.status == status ? std::optional(own) : std::nullopt)) {
-      fail(status, *reason);
-      return;
-    }
-  }
+  // What a step found in the output of an aborted collective is no wrong result.
+  std::optional<Failure> failure = team_.attempt(bench_.watchdog, name, kind, step);
+  if (team_.is_broken()) record_.check.reset();
+  if (!failure)
+    failure = team_.share(is_working() ? std::nullopt : std::optional(Failure{record_.status, record_.reason}));
+  if (failure) fail(failure->status, failure->reason);
 }
 
 void CaseRun::fail_unless_passed(const Check& result, const std::string& when) {
@@ -86,6 +76,7 @@ void CaseRun::fail_unless_passed(const Check& result, const std::string& when) {
 void CaseRun::check() {
   if (is_struck_by(Drill::Kind::kCrash)) std::raise(SIGKILL);
   while (is_struck_by(Drill::Kind::kHang)) std::this_thread::sleep_for(std::chrono::hours(1));
+  if (is_struck_by(Drill::Kind::kStall) && team_.ranks().size() > 1) team_.stall();
 
   Check result = workload_->check(is_struck_by(Drill::Kind::kCorrupt));
   fail_unless_passed(result, "");
@@ -123,11 +114,10 @@ void CaseRun::warm_up() {
 }
 
 void CaseRun::measure(double ceiling) {
-  if (drill_ == Drill::Kind::kSlow) {
-    const double usual = typical_seconds("sizing the drill's delay", 3);
-    if (is_struck_by(drill_)) stopwatch_ = Stopwatch(bench_.device, usual * (bench_.options.drill.slowdown - 1));
-  }
+  const double usual = drill_ == Drill::Kind::kSlow ? typical_seconds("sizing the drill's delay", 3) : 0;
   phase("timing", [&] {
+    if (is_struck_by(Drill::Kind::kSlow))
+      stopwatch_ = Stopwatch(bench_.device, usual * (bench_.options.drill.slowdown - 1));
     record_.samples = workload_->sample(stopwatch_, workload_->sample_count(bench_.options.trials));
     if (const auto hertz = bench_.device.clock_hz()) record_.metrics["sm_clock_hz"] = *hertz;
     if (const std::optional<Check> result = workload_->recheck()) {
@@ -169,10 +159,14 @@ Record CaseRun::run(double ceiling) {
     record_.bytes = work_.bytes;
     record_.flops = work_.flops;
   };
-  phase("setting up", [&] {
-    workload_ = suite_.build(item_, bench_, team_);
-    note_work();
-  });
+  phase(
+      "setting up",
+      [&] {
+        workload_ = suite_.build(item_, bench_, team_);
+        bench_.device.synchronize();
+        note_work();
+      },
+      Team::Step::kLocal);
   phase("checking", [&] {
     check();
     note_work();
@@ -181,7 +175,8 @@ Record CaseRun::run(double ceiling) {
     warm_up();
     measure(ceiling);
   }
-  workload_.reset();
+  bench_.watchdog.enter(item_.name + ", cleaning up");
+  team_.wind_up(std::move(workload_));
   if (!is_working()) {
     record_.launches_per_sample = 0;
     record_.seconds.reset();

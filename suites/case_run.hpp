@@ -1,6 +1,5 @@
 #pragma once
 
-#include "ranks/watchdog.hpp"
 #include "suites/suite.hpp"
 
 namespace rankbench {
@@ -10,20 +9,19 @@ namespace rankbench {
 class CaseRun {
  public:
   /// `drill` is the fault to act out in this case, on the rank that the options name.
-  CaseRun(Bench& bench, Watchdog& watchdog, const Suite& suite, const Case& item, Drill::Kind drill);
+  CaseRun(Bench& bench, const Suite& suite, const Case& item, Drill::Kind drill);
 
-  /// The team's record, which only its first rank should report. `ceiling` is this device's read bandwidth, or 0.
+  /// The team's record, which is for one member to report. `ceiling` is this device's read bandwidth, or 0.
   Record run(double ceiling);
 
-  [[nodiscard]] bool leads_team() const { return team_.group().rank() == 0; }
+  [[nodiscard]] bool reports() const { return takes_part_ && team_.group().rank() == 0; }
 
  private:
   [[nodiscard]] bool is_working() const { return record_.status == Status::kOk; }
   [[nodiscard]] bool is_struck_by(Drill::Kind kind) const;
   void fail(Status status, const std::string& reason);
   void fail_unless_passed(const Check& result, const std::string& when);
-  void phase(const char* name, const std::function<void()>& step);
-  void share_failure();
+  void phase(const char* name, const std::function<void()>& step, Team::Step kind = Team::Step::kCommunicates);
 
   void check();
   double typical_seconds(const char* phase_name, int samples);
@@ -32,11 +30,11 @@ class CaseRun {
   void summarize_samples(double ceiling);
 
   Bench& bench_;
-  Watchdog& watchdog_;
   const Suite& suite_;
   const Case& item_;
   Drill::Kind drill_;
   Team& team_;
+  bool takes_part_;
   Record record_;
   Work work_;
   Stopwatch stopwatch_;

@@ -87,26 +87,31 @@ std::optional<ArmCase> baseline_case(const Bench& bench, int context) {
 LogitBaseline make_baseline(Bench& bench, int context) {
   const std::optional<ArmCase> chosen = baseline_case(bench, context);
   if (!chosen) return {.why_none = "BF16 fits in memory at no TP degree that these ranks allow"};
+  bench.watchdog.enter("decode, the logits' baseline");
   Team& team = bench.teams.of_size(chosen->arm.degree);
   const bool full = team.group().size() == chosen->arm.degree;
   const auto leader = static_cast<int>(bench.world.min(full ? team.ranks().front() : bench.machine.world_size));
   const bool takes_part = team.ranks().front() == leader;
 
   LogitBaseline baseline{.arm = fmt::format("TP{} BF16", chosen->arm.degree)};
-  try {
-    std::optional<Decoder> decoder;
-    bench.world.agree([&] {
-      if (!takes_part) return;
-      team.communicator();
-      decoder.emplace(bench.device, chosen->spec(bench, team.group().rank()))
-          .state()
-          .cache.fill_with_synthetic_prompts();
-    });
-    bench.world.agree([&] {
-      if (decoder) baseline.sample = sample_logits(*decoder, team.group(), team.communicator(), nullptr);
-    });
-  } catch (const AgreedFailure& failure) {
-    return {.why_none = fmt::format("{} failed: {}", baseline.arm, failure.what())};
+  std::optional<Failure> failure;
+  if (takes_part) {
+    auto decoder = std::make_shared<std::optional<Decoder>>();
+    failure = team.obstacle();
+    if (!failure) {
+      failure = team.attempt(bench.watchdog, "running it", Team::Step::kCommunicates, [&] {
+        Communicator& communicator = team.communicator();
+        decoder->emplace(bench.device, chosen->spec(bench, team.group().rank()))
+            .state()
+            .cache.fill_with_synthetic_prompts();
+        baseline.sample = sample_logits(**decoder, team.group(), communicator, nullptr);
+      });
+    }
+    bench.watchdog.enter("cleaning up after the logits' baseline");
+    team.wind_up(std::move(decoder));
+  }
+  if (const auto reason = bench.world.first(failure ? std::optional(failure->reason) : std::nullopt)) {
+    return {.why_none = fmt::format("{} failed: {}", baseline.arm, *reason)};
   }
   baseline.sample = {from_bytes<float>(bench.world.broadcast(to_bytes(baseline.sample.logits), leader)),
                      from_bytes<int>(bench.world.broadcast(to_bytes(baseline.sample.tokens), leader)),
@@ -181,7 +186,11 @@ class ModelSuite final : public Suite {
   }
 
   void set_up(const std::vector<Case>& selected, Bench& bench) override {
-    free_bytes_before_ = bench.device.free_bytes();
+    try {
+      free_bytes_before_ = bench.device.free_bytes();
+    } catch (const DeviceError&) {
+      free_bytes_before_ = 0;  // every case will fail on this rank, and say why
+    }
     const Case* previous = nullptr;
     for (const Case& item : selected) {
       if (!item.skip_reason.empty()) continue;

@@ -11,7 +11,7 @@
 namespace rankbench {
 
 struct Drill {
-  enum class Kind { kNone, kCorrupt, kSlow, kHang, kCrash };
+  enum class Kind { kNone, kCorrupt, kSlow, kHang, kCrash, kStall };
 
   Kind kind = Kind::kNone;
   int rank = 0;

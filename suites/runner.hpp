@@ -1,6 +1,5 @@
 #pragma once
 
-#include "ranks/watchdog.hpp"
 #include "suites/plan.hpp"
 
 namespace rankbench {
@@ -11,7 +10,24 @@ struct RunObserver {
   std::function<void(std::vector<Record> records)> case_finished;
 };
 
-/// Runs every case on all ranks at once, gathering each one's records to rank 0 as JSON when it ends.
-void run_plan(const Plan& plan, Bench& bench, Watchdog& watchdog, const RunObserver& observer);
+/// Runs cases on all ranks at once, gathering each one's records to rank 0 as JSON when it ends.
+class Runner {
+ public:
+  /// `planned_cases` tells a drill whether there will be a second.
+  Runner(Bench& bench, int planned_cases, RunObserver observer)
+      : bench_(bench), planned_cases_(planned_cases), observer_(std::move(observer)) {}
+
+  void run(Suite& suite, const std::vector<Case>& cases);
+
+ private:
+  void measure_missing_ceiling(const std::vector<Case>& cases);
+  [[nodiscard]] Drill::Kind present_drill() const;
+
+  Bench& bench_;
+  int planned_cases_;
+  RunObserver observer_;
+  int number_ = 0;
+  std::optional<double> ceiling_;  // 0 if its case failed
+};
 
 }  // namespace rankbench

@@ -21,6 +21,8 @@ struct Case {
   std::string skip_reason;
   bool in_main_job = true;  // otherwise it runs only when its suite is named or a filter matches it
   int64_t least_bytes = 0;  // of device memory, where users choose the size
+  Grouping groups;          // if any, in place of `team_size`; a rank in none gives no record
+  int attempt = 1;
 };
 
 /// What one rank measures with.
@@ -28,6 +30,7 @@ struct Bench {
   const RunOptions& options;
   Machine machine;
   const Group& world;
+  Watchdog& watchdog;
   Device& device;
   Teams& teams;
   int64_t free_bytes = 0;  // the least that any rank has
@@ -45,7 +48,7 @@ class Suite {
   /// Before anything runs: may give the selected cases a reason to skip, or refuse them with a UsageError.
   virtual void vet(std::vector<Case>& /*selected*/, const Bench& /*bench*/) const {}
 
-  /// On all ranks together, before the suite's first case.
+  /// On all ranks together, before the suite's first case. It must not throw.
   virtual void set_up(const std::vector<Case>& /*selected*/, Bench& /*bench*/) {}
 
   virtual std::unique_ptr<Workload> build(const Case& item, Bench& bench, Team& team) const = 0;

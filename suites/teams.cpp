@@ -1,37 +1,50 @@
 #include "suites/teams.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
 #include "ranks/placement.hpp"
 
 namespace rankbench {
-namespace {
 
-std::vector<int> team_of(int rank, const std::vector<int>& node_of_rank, int size) {
-  const std::vector<std::vector<int>> teams = form_teams(node_of_rank, size);
-  return *std::find_if(teams.begin(), teams.end(), [&](const std::vector<int>& team) {
-    return std::binary_search(team.begin(), team.end(), rank);
+std::vector<int> group_of(int rank, const Grouping& groups) {
+  const auto found = std::find_if(groups.begin(), groups.end(), [&](const std::vector<int>& group) {
+    return std::find(group.begin(), group.end(), rank) != group.end();
   });
+  std::vector<int> ranks = found != groups.end() ? *found : std::vector<int>{};
+  std::sort(ranks.begin(), ranks.end());
+  return ranks;
 }
 
-int count_nodes(const std::vector<int>& ranks, const std::vector<int>& node_of_rank) {
+std::unique_ptr<Team> Teams::form(const Grouping& groups) const {
+  std::vector<int> ranks = group_of(world_.rank(), groups);
+  if (ranks.empty()) ranks = {world_.rank()};
   std::set<int> nodes;
-  for (const int rank : ranks) nodes.insert(node_of_rank[rank]);
-  return static_cast<int>(nodes.size());
+  for (const int rank : ranks) nodes.insert(node_of_rank_[rank]);
+  const auto slice = std::find_if(ranks.begin(), ranks.end(), [&](int rank) {
+    return std::binary_search(mig_ranks_.begin(), mig_ranks_.end(), rank);
+  });
+  const bool has_slice = ranks.size() > 1 && slice != ranks.end();
+  return std::make_unique<Team>(
+      world_.split(ranks.front()), ranks, static_cast<int>(nodes.size()),
+      has_slice ? fmt::format("rank {} has a MIG slice, which NCCL cannot connect", *slice) : "", device_);
 }
 
-}  // namespace
+Team& Teams::of_size(int size) {
+  std::unique_ptr<Team>& team = by_size_[size];
+  if (!team) team = form(form_teams(node_of_rank_, size));
+  return *team;
+}
 
-Team::Team(const Group& world, const std::vector<int>& node_of_rank, int size, Device& device)
-    : device_(device),
-      ranks_(team_of(world.rank(), node_of_rank, size)),
-      nodes_(count_nodes(ranks_, node_of_rank)),
-      group_(world.split(ranks_.front())) {}
-
-Communicator& Team::communicator() {
-  if (!communicator_) communicator_ = open_communicator(group_, device_);
-  return *communicator_;
+Team& Teams::of_groups(const Grouping& groups) {
+  if (!of_last_groups_ || groups != last_groups_) {
+    of_last_groups_.reset();
+    of_last_groups_ = form(groups);
+    last_groups_ = groups;
+  }
+  return *of_last_groups_;
 }
 
 }  // namespace rankbench

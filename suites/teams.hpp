@@ -2,45 +2,45 @@
 
 #include <map>
 
-#include "collectives/communicator.hpp"
+#include "suites/team.hpp"
 
 namespace rankbench {
 
-/// The ranks that run one case together.
-class Team {
- public:
-  /// Every rank of `world` must call this, each getting the team that it is in.
-  Team(const Group& world, const std::vector<int>& node_of_rank, int size, Device& device);
+/// Disjoint lists of ranks.
+using Grouping = std::vector<std::vector<int>>;
 
-  [[nodiscard]] const Group& group() const { return group_; }
-  [[nodiscard]] const std::vector<int>& ranks() const { return ranks_; }
-  [[nodiscard]] int nodes() const { return nodes_; }
-
-  /// Opened at first use, which all members must make together.
-  Communicator& communicator();
-
- private:
-  Device& device_;
-  std::vector<int> ranks_;
-  int nodes_;
-  Group group_;
-  std::unique_ptr<Communicator> communicator_;
-};
-
-/// Keeps teams for the whole run, since starting NCCL takes seconds.
+/// Keeps teams, since starting NCCL takes seconds. Every rank must make each call, and gets the team that it is in.
 class Teams {
  public:
-  Teams(Group world, std::vector<int> node_of_rank, Device& device)
-      : world_(std::move(world)), node_of_rank_(std::move(node_of_rank)), device_(device) {}
+  /// `mig_ranks` are in order.
+  Teams(Group world, std::vector<int> node_of_rank, Device& device, std::vector<int> mig_ranks = {})
+      : world_(std::move(world)),
+        node_of_rank_(std::move(node_of_rank)),
+        mig_ranks_(std::move(mig_ranks)),
+        device_(device) {}
 
-  /// Every rank must call it. A rank that is left over gets a smaller team.
-  Team& of_size(int size) { return teams_.try_emplace(size, world_, node_of_rank_, size, device_).first->second; }
+  /// Kept for the whole run. A rank that is left over gets a smaller team.
+  Team& of_size(int size);
+
+  /// Kept until other groups are asked for. A rank that is in none is alone.
+  Team& of_groups(const Grouping& groups);
+
+  /// Each rank's node, named by its lowest rank.
+  [[nodiscard]] const std::vector<int>& node_of_rank() const { return node_of_rank_; }
 
  private:
+  [[nodiscard]] std::unique_ptr<Team> form(const Grouping& groups) const;
+
   Group world_;
   std::vector<int> node_of_rank_;
+  std::vector<int> mig_ranks_;
   Device& device_;
-  std::map<int, Team> teams_;
+  std::map<int, std::unique_ptr<Team>> by_size_;
+  Grouping last_groups_;
+  std::unique_ptr<Team> of_last_groups_;
 };
+
+/// The group that holds `rank`, in order; empty if none does.
+std::vector<int> group_of(int rank, const Grouping& groups);
 
 }  // namespace rankbench

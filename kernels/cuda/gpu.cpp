@@ -94,7 +94,11 @@ uint32_t* Gpu::fetching_flags() {
   return static_cast<uint32_t*>(fetching_flags_.get());
 }
 
-void Gpu::synchronize() { check(cudaStreamSynchronize(stream()), "waiting for the GPU"); }
+void Gpu::synchronize() {
+  const cudaError_t status = cudaStreamSynchronize(stream());
+  has_queued_work_ = false;
+  check(status, "waiting for the GPU");
+}
 
 Launch Gpu::record(const std::vector<Launch>& launches) {
   const Graph graph = capture(stream(), launches);

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -31,11 +32,17 @@ class Gpu {
     cudaStream_t stream;
     bool may_overlap;
   };
-  KernelSlot next_kernel() { return {stream_.get(), std::exchange(after_own_kernel_, true)}; }
+  KernelSlot next_kernel() {
+    const bool may_overlap = after_own_kernel_;
+    const KernelSlot slot{stream(), may_overlap};
+    after_own_kernel_ = true;
+    return slot;
+  }
 
   /// The stream for anything else. The next kernel waits for it in full.
   cudaStream_t stream() {
     after_own_kernel_ = false;
+    has_queued_work_.store(true, std::memory_order_relaxed);
     return stream_.get();
   }
 
@@ -48,6 +55,7 @@ class Gpu {
   uint32_t* fetching_flags();
 
   void synchronize();
+  [[nodiscard]] bool has_queued_work() const { return has_queued_work_; }
   Launch record(const std::vector<Launch>& launches);
   std::vector<double> time(int count, const Launch& untimed, const Launch& timed, const Launch& afterwards = {});
 
@@ -55,6 +63,7 @@ class Gpu {
   GpuLimits limits_;
   std::shared_ptr<CUstream_st> stream_;
   bool after_own_kernel_ = false;
+  std::atomic<bool> has_queued_work_ = false;
   std::weak_ptr<void> scratch_;
   int64_t scratch_bytes_ = 0;
   std::shared_ptr<void> fetching_flags_;

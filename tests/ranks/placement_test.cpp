@@ -19,7 +19,7 @@ std::vector<RankView> cluster(int nodes, int ranks_each, int gpus_each) {
     RankView view{"n" + std::to_string(node), node * ranks_each, rank % ranks_each, {}, "", {0, 1, 2, 3, 4, 5, 6, 7}};
     for (int gpu = 0; gpu < gpus_each; ++gpu) view.gpu_uuids.push_back("GPU-" + view.host + "-" + std::to_string(gpu));
     if (gpus_each == 0) view.why_no_gpu = "no driver";
-    views.push_back(deserialize_view(serialize(view)));
+    views.push_back(view);
   }
   return views;
 }
@@ -59,7 +59,38 @@ TEST(Placement, RefusesTwoRanksOnOneGpuWithACommandThatWorks) {
 TEST(Placement, TellsGpusApartByUuidNotIndex) {
   std::vector<RankView> views = cluster(1, 2, 2);
   std::swap(views[1].gpu_uuids[0], views[1].gpu_uuids[1]);
+  EXPECT_EQ(place_ranks(views, {}).seats[1].gpu_index, 0);
+  views[0].gpu_uuids = views[1].gpu_uuids = {"GPU-n0-0"};
   EXPECT_TRUE(mentions(refusal(views, {}), "would share one GPU (GPU-n0-0)"));
+}
+
+TEST(Placement, RefusesOnlyWhenNoChoiceOfGpusWorks) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    std::vector<RankView> views = cluster(1, 4, 4);
+    for (RankView& view : views) {
+      const uint64_t mask = 1 + random_bits(seed, view.local_rank) % 15;
+      std::erase_if(view.gpu_uuids, [&](const std::string& uuid) { return (mask >> (uuid.back() - '0') & 1) == 0; });
+    }
+    bool possible = false;
+    std::vector<std::string> choice = cluster(1, 1, 4).front().gpu_uuids;
+    do {
+      possible =
+          possible || std::equal(views.begin(), views.end(), choice.begin(), [](const auto& view, const auto& uuid) {
+            return std::count(view.gpu_uuids.begin(), view.gpu_uuids.end(), uuid) > 0;
+          });
+    } while (std::next_permutation(choice.begin(), choice.end()));
+    EXPECT_EQ(place_ranks(views, {.share_gpu = true}).shared, !possible) << seed;
+  }
+}
+
+TEST(Placement, KnowsMigSlicesAndNodesOfOneName) {
+  std::vector<RankView> views = cluster(2, 2, 2);
+  views[0].gpu_uuids = {"MIG-a"};
+  views[1].gpu_uuids = {"MIG-b"};
+  const Placement placement = place_ranks(views, {});
+  EXPECT_TRUE(placement.seats[1].is_mig_slice && !placement.seats[2].is_mig_slice && placement.notices.empty());
+  for (RankView& view : views) view.host = "twin";
+  EXPECT_TRUE(mentions(place_ranks(views, {}).notices.at(0), "several nodes are called twin"));
 }
 
 TEST(Placement, IsSharedOnlyIfRanksReallyShare) {

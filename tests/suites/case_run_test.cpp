@@ -57,10 +57,10 @@ class CaseAcrossRanks : public testing::Test, public Suite {
     const std::unique_ptr<Device> device = open_cpu(1);
     const RunOptions options;
     Teams teams(world_, std::vector<int>(world_.size()), *device);
-    Bench bench{options, {false, world_.size()}, world_, *device, teams, 0, timed};
-    Watchdog watchdog(120, "starting", [](const std::string& /*phase*/) { std::abort(); });
+    Watchdog watchdog(world_, 120, [](const std::string& message) { ADD_FAILURE() << message; });
+    Bench bench{options, {false, world_.size()}, world_, watchdog, *device, teams, 0, timed};
     const Case item{.name = "scripted", .team_size = team_size};
-    return CaseRun(bench, watchdog, *this, item, Drill::Kind::kNone).run(2e6);
+    return CaseRun(bench, *this, item, Drill::Kind::kNone).run(2e6);
   }
 
   Group world_ = Group::world();

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "launcher/recorder.hpp"
+#include "launcher/seating.hpp"
+#include "suites/runner.hpp"
+
+namespace rankbench {
+
+/// A run in progress. Every rank holds one, and makes the same calls but for those that say rank 0.
+class Measurement {
+ public:
+  /// Seats the ranks.
+  Measurement(const Job& job, RunOptions options, Inventory inventory = Inventory::kSkip);
+
+  [[nodiscard]] Bench& bench() { return bench_; }
+  [[nodiscard]] const SeatedRank& seated() const { return seated_; }
+
+  /// Starts the journal. `amend` may add to its first line, on rank 0.
+  void start(int planned_cases, Reporting reporting = {}, const std::function<void(Run&)>& amend = {});
+
+  void run(Suite& suite, const std::vector<Case>& cases) { runner_->run(suite, cases); }
+
+  /// On rank 0.
+  [[nodiscard]] const Run& so_far() const { return recorder_->so_far(); }
+
+  /// Saves and prints the run. Returns the exit code, on rank 0.
+  int finish();
+
+ private:
+  [[nodiscard]] Run start_of_run(int planned_cases) const;
+  void stop_if_unsaved(const std::function<void()>& write) const;
+
+  const Job& job_;
+  RunOptions options_;
+  SeatedRank seated_;
+  Teams teams_;
+  Bench bench_;
+  std::shared_ptr<Recorder> recorder_;
+  std::optional<Runner> runner_;
+};
+
+}  // namespace rankbench

@@ -1,0 +1,146 @@
+#include "launcher/recorder.hpp"
+
+#include <fmt/format.h>
+
+#include <sstream>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "launcher/command.hpp"
+#include "results/schema.hpp"
+
+namespace rankbench {
+namespace {
+
+constexpr std::chrono::seconds kProgressInterval{2};
+constexpr int64_t kBytesARecord = 8 * kKiB;  // with 300 samples; a longer one may find the disk full after all
+
+void mark_stopped(RunInfo& info, const Ending& ending) {
+  info.complete = false;
+  info.reason = ending.reason;
+  info.suspect_ranks = ending.suspects;
+}
+
+class Deputy final : public Witness {
+ public:
+  Deputy(std::filesystem::path folder, std::string started)
+      : folder_(std::move(folder)), started_(std::move(started)) {}
+
+  bool expect(const std::optional<Ending>& /*ending*/) override { return true; }
+
+  int save(const Ending& ending) override {
+    try {
+      Run run = load_run(folder_);
+      if (run.info.started == started_ && !std::filesystem::exists(folder_ / "run.json")) {
+        mark_stopped(run.info, ending);
+        write_run_file(folder_, run);
+        return exit_code_of(run.info.outcome);
+      }
+    } catch (const std::exception&) {
+      tell(fmt::format("on rank 0's host, `rankbench report {}` shows the cases that finished",
+                       shell_word(folder_.string())));
+    }
+    return exit_code_of(Outcome::kIncomplete);
+  }
+
+ private:
+  std::filesystem::path folder_;
+  std::string started_;
+};
+
+}  // namespace
+
+Recorder::Recorder(Run start, const std::optional<std::string>& out, bool as_json, Reporting reporting)
+    : run_(std::move(start)), as_json_(as_json), reporting_(std::move(reporting)) {
+  if (out) {
+    folder_.emplace(*out, run_);
+  } else if (reporting_.saves_without_out) {
+    folder_.emplace(RunFolder::with_dated_name(run_));
+  }
+}
+
+std::filesystem::path Recorder::folder() const { return folder_ ? std::filesystem::absolute(folder_->path()) : ""; }
+
+void Recorder::start_case(int number, const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  if (exit_code_) return;
+  if (folder_) folder_->reserve((run_.info.world_size + 1) * kBytesARecord);  // one more for the end line
+  const Clock::time_point now = Clock::now();
+  if (reporting_.show_case || (number > 1 && now - last_progress_ < kProgressInterval)) return;
+  last_progress_ = now;
+  tell(fmt::format("[{}/{}, {:.0f} s] {}", number, run_.info.planned_cases, elapsed(), name));
+}
+
+void Recorder::add(std::vector<Record> records) {
+  const std::lock_guard lock(mutex_);
+  if (exit_code_) return;
+  run_.results.insert(run_.results.end(), records.begin(), records.end());
+  if (folder_) folder_->append(records);
+  if (reporting_.show_case && !as_json_) reporting_.show_case(records);
+}
+
+bool Recorder::expect(const std::optional<Ending>& ending) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return false;
+  if (!folder_ || exit_code_) return true;
+  RunInfo info = run_.info;
+  if (ending) mark_stopped(info, *ending);
+  try {
+    folder_->expect_end(ending ? &info : nullptr);
+  } catch (const std::system_error&) {
+    // The next case finds the disk full too, and says so.
+  }
+  return true;
+}
+
+int Recorder::finish() { return end(std::nullopt); }
+
+int Recorder::save(const Ending& ending) {
+  const int incomplete = exit_code_of(Outcome::kIncomplete);
+  try {
+    const int exit_code = end(ending);
+    return exit_code != 0 ? exit_code : incomplete;
+  } catch (const std::exception& error) {
+    tell(error.what());
+    return incomplete;
+  }
+}
+
+int Recorder::end(const std::optional<Ending>& ending) {
+  const std::lock_guard lock(mutex_);
+  if (exit_code_) return *exit_code_;
+  const auto conclude = [&](const std::optional<Ending>& cause) {
+    run_.info.complete = true;
+    if (cause) mark_stopped(run_.info, *cause);
+    run_.info.outcome = outcome_of(run_.results, run_.info.complete);
+    if (reporting_.conclude) reporting_.conclude(run_);
+  };
+  run_.info.duration = elapsed();
+  conclude(ending);
+  if (folder_) {
+    try {
+      folder_->expect_end(ending ? &run_.info : nullptr);  // a launcher may not leave time for more
+      folder_->finish(run_);
+      tell(fmt::format("results are in {}", (folder_->path() / "run.json").string()));
+    } catch (const std::system_error& error) {
+      tell(error.what());
+      conclude(ending.value_or(Ending{fmt::format("it {}", error.what())}));
+      try {
+        folder_->expect_end(&run_.info);
+      } catch (const std::system_error&) {
+        // A journal without an end line reads as incomplete too.
+      }
+    }
+  }
+  exit_code_ = exit_code_of(run_.info.outcome);
+  std::ostringstream json;
+  if (as_json_) write_run(json, run_);
+  print_result(as_json_ ? json.str() : reporting_.render(run_));
+  return *exit_code_;
+}
+
+std::shared_ptr<Witness> deputy_witness(std::filesystem::path folder, std::string started) {
+  return std::make_shared<Deputy>(std::move(folder), std::move(started));
+}
+
+}  // namespace rankbench

@@ -1,0 +1,59 @@
+// Keeping and printing a run, whichever way it ends.
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "ranks/watchdog.hpp"
+#include "results/run_folder.hpp"
+#include "results/text_report.hpp"
+
+namespace rankbench {
+
+/// What a command makes of its run. All of it happens on rank 0; the first two also when the watchdog ends the job.
+struct Reporting {
+  std::function<void(Run& run)> conclude;  // once `outcome` is set from the records, which it may overrule
+  std::function<std::string(const Run& run)> render = render_text;    // for standard output, without --json
+  std::function<void(const std::vector<Record>& records)> show_case;  // in place of progress on standard error
+  bool saves_without_out = true;
+};
+
+/// Rank 0's side of a run: its folder, progress and report.
+class Recorder final : public Witness {
+ public:
+  Recorder(Run start, const std::optional<std::string>& out, bool as_json, Reporting reporting);
+
+  /// Empty if the run is not saved.
+  [[nodiscard]] std::filesystem::path folder() const;
+  [[nodiscard]] const Run& so_far() const { return run_; }
+
+  /// Both throw std::system_error when the disk is full: the first, if it can tell, before the case has run.
+  void start_case(int number, const std::string& name);
+  void add(std::vector<Record> records);
+
+  /// Returns the exit code.
+  int finish();
+
+  bool expect(const std::optional<Ending>& ending) override;
+  int save(const Ending& ending) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  [[nodiscard]] double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  int end(const std::optional<Ending>& ending);
+
+  std::mutex mutex_;
+  Run run_;
+  std::optional<RunFolder> folder_;
+  bool as_json_;
+  Reporting reporting_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_progress_;
+  std::optional<int> exit_code_;  // once it has ended
+};
+
+/// For when rank 0 is what was lost: writes run.json from its journal, if this rank sees that.
+std::shared_ptr<Witness> deputy_witness(std::filesystem::path folder, std::string started);
+
+}  // namespace rankbench
