@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Kernels, all-reduce and decode on every GPU. Flags before the script are sbatch's, those after it `rankbench run`'s:
+#   sbatch --nodes=4 --gpus-per-node=4 slurm/kernels.sbatch --suite matvec,moe
+# RANKBENCH names the binary, and RANKBENCH_RESULTS the folder in which the run's own is made.
+#SBATCH --job-name=rankbench-kernels
+#SBATCH --nodes=1
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --time=00:30:00
+#SBATCH --output=%x-%j.out
+#SBATCH --no-requeue
+set -u
+
+out=${RANKBENCH_RESULTS:-.}/${SLURM_JOB_NAME//\//-}-$SLURM_JOB_ID
+[[ ! -e $out ]] || { echo "rankbench: $out exists already; move it, or set RANKBENCH_RESULTS" >&2 && exit 2; }
+# A task for each GPU, unless sbatch was given a number of tasks.
+[[ -v SLURM_NTASKS ]] || export SLURM_NTASKS_PER_NODE=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_PER_NODE##*:}}
+
+trap : TERM INT # on a cancel, wait while the ranks save the run
+srun --mpi=pmix --kill-on-bad-exit=1 --cpu-bind=none "${RANKBENCH:-$(command -v rankbench || echo build/rankbench)}" \
+  run --out "$out" "$@"
+
+# srun's own code says little: it can be 0 after a cancel.
+outcome=$(sed -nE 's/^"run": \{"status":"[a-z]+","outcome":"([a-z]+)".*/\1/p' "$out/run.json" 2>/dev/null)
+echo "rankbench: ${outcome:-incomplete}; see $out"
+case $outcome in pass) exit 0 ;; fail) exit 1 ;; *) exit 3 ;; esac
