@@ -15,3 +15,12 @@ if(RANKBENCH_HAS_CUDA)
 else()
   target_sources(rankbench_kernels PRIVATE cuda/absent.cpp)
 endif()
+
+# Beside Device, each with a back end of its own: *_cuda.cpp and *.cu need the toolkit, and *_absent.cpp stands for them.
+file(GLOB side_sources CONFIGURE_DEPENDS peer/*.cpp peer/*.cu health/*.cpp health/*.cu)
+if(RANKBENCH_HAS_CUDA)
+  list(FILTER side_sources EXCLUDE REGEX "_absent\\.cpp$")
+else()
+  list(FILTER side_sources EXCLUDE REGEX "(_cuda\\.cpp|\\.cu)$")
+endif()
+target_sources(rankbench_kernels PRIVATE ${side_sources})

@@ -59,6 +59,7 @@ std::unique_ptr<Suite> matvec_suite();
 std::unique_ptr<Suite> moe_suite();
 std::unique_ptr<Suite> gemm_suite();
 std::unique_ptr<Suite> collective_suite();
+std::unique_ptr<Suite> p2p_suite();
 std::unique_ptr<Suite> decode_suite();
 std::unique_ptr<Suite> prefill_suite();
 
