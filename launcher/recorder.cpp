@@ -74,6 +74,8 @@ void Recorder::start_case(int number, const std::string& name) {
 void Recorder::add(std::vector<Record> records) {
   const std::lock_guard lock(mutex_);
   if (exit_code_) return;
+  if (!reporting_.keeps_records)
+    std::erase_if(run_.results, [](const Record& record) { return record.status == Status::kOk; });
   run_.results.insert(run_.results.end(), records.begin(), records.end());
   if (folder_) folder_->append(records);
   if (reporting_.show_case && !as_json_) reporting_.show_case(records);

@@ -14,6 +14,8 @@ BINARY = os.environ.get("RANKBENCH", str(ROOT / "build/rankbench"))
 CLUSTER = Path(os.environ["CLUSTER"])
 QUICK = ["--device", "cpu", "--trials", "2", "--warmup", "0", "--steps", "4"]
 COLLECTIVES = ["run", "--suite", "collective", *QUICK]
+SIXTEEN = ",".join(map(str, range(1, 17)))
+LONG_RUN = ["run", "--suite", "collective,decode", "--batch", SIXTEEN, "--context", SIXTEEN, *QUICK]
 FIRST_CASE = "collective/all_reduce/f32/8192"
 
 # Ranks 0 and 1 on n1, 2 and 3 on n2.

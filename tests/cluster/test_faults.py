@@ -9,8 +9,10 @@ from cluster import (
     CLUSTER,
     COLLECTIVES,
     HOSTS,
+    LONG_RUN,
     MPIRUN,
     QUICK,
+    SIXTEEN,
     SRUN,
     ClusterTest,
     messages,
@@ -20,7 +22,6 @@ from cluster import (
 )
 
 TIMEOUT = ["--timeout", "5"]
-SIXTEEN = ",".join(map(str, range(1, 17)))
 SECOND_CASE = "collective/all_reduce/f32/1048576"
 
 
@@ -33,8 +34,7 @@ class StuckRanks(ClusterTest):
 
     def start_long_run(self, launcher, *flags):
         """A healthy one, past its first case."""
-        arguments = ["run", "--suite", "collective,decode", "--batch", SIXTEEN, "--context", SIXTEEN, *QUICK]
-        process = self.start(*launcher, BINARY, *arguments, *flags, *self.new_out())
+        process = self.start(*launcher, BINARY, *LONG_RUN, *flags, *self.new_out())
         self.wait_for_first_case()
         return process
 
