@@ -65,6 +65,7 @@ std::string render_verdict(const Verdict& verdict) {
       fmt::format("{}: {}, {}", upper_case(name_of(verdict.status)), counted(verdict.findings.size(), "finding"),
                   counted(verdict.warnings.size(), "warning"));
   if (!verdict.missing.empty()) text += fmt::format(", {} missing", verdict.missing.size());
+  if (!verdict.not_covered.empty()) text += fmt::format(", {} not covered", verdict.not_covered.size());
   if (verdict.pairs_total > 0) {
     text += fmt::format("; {} of {} node pairs tested", verdict.pairs_tested, verdict.pairs_total);
   }

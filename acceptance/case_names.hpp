@@ -1,0 +1,28 @@
+// What acceptance needs to know from a case's name.
+#pragma once
+
+#include <vector>
+
+#include "acceptance/quantity.hpp"
+#include "core/collective.hpp"
+
+namespace rankbench::acceptance {
+
+/// `*` stands for any text, and letter case is free.
+bool matches(const std::string& pattern, const std::string& name);
+
+std::string_view suite_of(std::string_view name);
+
+inline bool is_collective(std::string_view name) { return suite_of(name) == "collective"; }
+inline bool is_soak(std::string_view name) { return suite_of(name) == "soak"; }
+
+/// A collective's name without its size; any other name as it is.
+std::string family_of(const std::string& name);
+
+/// Reads "collective/NAME/TYPE/BYTES".
+std::optional<CollectiveCase> parse_collective_name(const std::string& name);
+
+/// What the case's rate is measured in.
+Dimension rate_dimension(std::string_view name);
+
+}  // namespace rankbench::acceptance

@@ -1,0 +1,29 @@
+#include "acceptance/catalogue.hpp"
+
+#include <algorithm>
+
+#include "suites/plan.hpp"
+
+namespace rankbench::acceptance {
+
+std::vector<std::string> case_names(RunOptions options, bool on_gpus) {
+  constexpr int kRanks = 8;  // enough for every case to exist
+  options.suites = {"all"};
+  std::vector<std::string> names;
+  for (const PlannedSuite& planned : make_plan(options, {on_gpus, kRanks})) {
+    for (const Case& item : planned.cases) {
+      if (std::ranges::count(names, item.name) == 0) names.push_back(item.name);
+    }
+  }
+  return names;
+}
+
+std::vector<std::string> case_names(const RunOptions& options) {
+  std::vector<std::string> names = case_names(options, true);
+  for (const std::string& name : case_names(options, false)) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace rankbench::acceptance

@@ -1,0 +1,14 @@
+// The cases that plans and criteria may name.
+#pragma once
+
+#include "suites/options.hpp"
+
+namespace rankbench::acceptance {
+
+/// Those of every suite, each once.
+std::vector<std::string> case_names(RunOptions options, bool on_gpus);
+
+/// On either kind of device.
+std::vector<std::string> case_names(const RunOptions& options);
+
+}  // namespace rankbench::acceptance

@@ -1,0 +1,50 @@
+#include "acceptance/fleet.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/errors.hpp"
+
+namespace rankbench::acceptance {
+
+Fleet::Fleet(const std::vector<RankInfo>& ranks) {
+  std::unordered_map<std::string_view, int> node_of_host;
+  for (const RankInfo& rank : ranks) {
+    const auto [entry, is_new] = node_of_host.try_emplace(rank.host, static_cast<int>(nodes_.size()));
+    if (is_new) nodes_.emplace_back();
+    Ranks& node = nodes_[entry->second];
+    seats_[rank.rank] = {&rank, entry->second, static_cast<int>(node.size())};
+    node.push_back(rank.rank);
+  }
+}
+
+const Fleet::Seat& Fleet::seat(int rank) const {
+  const auto found = seats_.find(rank);
+  if (found == seats_.end()) throw UsageError(fmt::format("a result names rank {}, which the run does not list", rank));
+  return found->second;
+}
+
+std::vector<Ranks> Fleet::by_node(const Ranks& ranks) const {
+  std::map<int, Ranks> parts;
+  for (const int rank : ranks) parts[node_of(rank)].push_back(rank);
+  std::vector<Ranks> list;
+  list.reserve(parts.size());
+  for (auto& [node, part] : parts) list.push_back(std::move(part));
+  return list;
+}
+
+std::vector<std::string> Fleet::hosts_of(const Ranks& ranks) const {
+  std::vector<std::string> hosts;
+  for (const Ranks& part : by_node(ranks)) hosts.push_back((*this)[part.front()].host);
+  return hosts;
+}
+
+Ranks joined(const std::vector<Ranks>& groups) {
+  Ranks ranks;
+  for (const Ranks& group : groups) ranks.insert(ranks.end(), group.begin(), group.end());
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+}  // namespace rankbench::acceptance

@@ -1,0 +1,27 @@
+// Which groups have run which cases. It points into the records.
+#pragma once
+
+#include "acceptance/fleet.hpp"
+#include "results/record.hpp"
+#include "results/verdict.hpp"
+
+namespace rankbench::acceptance {
+
+class Ledger {
+ public:
+  explicit Ledger(const std::vector<Record>& records);
+
+  /// The record that speaks for the group, or null if any of it has none. Where there are several it is one that leaves
+  /// the case undone, if any does.
+  [[nodiscard]] const Record* find(const RequiredCase& item, const Ranks& group) const;
+
+ private:
+  // A collective has a record for its whole group. Other cases may have one for each rank or pair, and go by rank.
+  std::map<std::string_view, std::map<Ranks, const Record*>> records_;
+};
+
+/// Why the record does not do what a plan asks of its case; empty if it does. A wrong result or a broken group does: it
+/// is a finding.
+std::string why_undone(const Record& record);
+
+}  // namespace rankbench::acceptance

@@ -1,0 +1,51 @@
+// A TOML file as plain data that remembers its lines. Everything here throws UsageError, naming the file and the line.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "acceptance/quantity.hpp"
+
+namespace rankbench::acceptance {
+
+struct SettingsFile {
+  std::string name;
+  std::string text;
+
+  static SettingsFile read(const std::string& path);
+};
+
+class Setting {
+ public:
+  static Setting parse(const SettingsFile& file);
+
+  [[noreturn]] void refuse(const std::string& cause) const;
+
+  /// Of a table. Any other key is refused.
+  void allow_only(const std::vector<std::string>& keys) const;
+  [[nodiscard]] const Setting* find(const std::string& key) const;
+  [[nodiscard]] const Setting& at(const std::string& key) const;
+
+  [[nodiscard]] bool is_text() const { return type_ == Type::kText; }
+  [[nodiscard]] const std::vector<Setting>& list() const;
+  [[nodiscard]] const std::string& text() const;
+  [[nodiscard]] int integer(int least, int most) const;
+  [[nodiscard]] double quantity(Dimension dimension) const;
+
+ private:
+  enum class Type { kTable, kList, kText, kInteger, kOther };
+
+  template <class Node>
+  Setting(const Node& node, std::string file, std::string key);
+
+  Type type_ = Type::kOther;
+  std::string file_;
+  int line_ = 0;
+  std::string key_;
+  std::string text_;
+  int64_t integer_ = 0;
+  std::vector<Setting> children_;
+};
+
+}  // namespace rankbench::acceptance

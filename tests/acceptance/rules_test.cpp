@@ -1,0 +1,161 @@
+// Each rule on records that are made for it.
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "tests/acceptance/simulated_cluster.hpp"
+#include "tests/support/text.hpp"
+
+namespace rankbench::acceptance {
+namespace {
+
+using Parts = std::vector<std::string>;
+
+constexpr const char* kCase = "matvec/q4_k/248320x2048";
+
+Record record_at(const std::string& name, const Ranks& ranks, double rate, std::vector<double> seconds = {1, 1, 1}) {
+  Record record{.name = name, .suite = split(name, '/').front(), .ranks = ranks, .bytes = static_cast<int64_t>(rate)};
+  record.samples = std::move(seconds);
+  record.seconds = summarize(record.samples);
+  return record;
+}
+
+/// A node for each rate, and no plan.
+Run run_at(const std::vector<double>& rates, const std::string& name = kCase) {
+  Run run = SimulatedCluster(static_cast<int>(rates.size()), 1).run;
+  run.plan.reset();
+  for (int rank = 0; rank < std::ssize(rates); ++rank) run.results.push_back(record_at(name, {rank}, rates[rank]));
+  return run;
+}
+
+Verdict verdict_of(const Run& run) { return judge(run, {shipped_criteria()}); }
+
+TEST(Rules, PeersWarnAndFailAtTheirLevels) {
+  const Verdict verdict = verdict_of(run_at({1000, 1000, 1000, 1000, 1000, 966, 964, 931, 929}));
+  EXPECT_EQ(parts_in(verdict.warnings), (Parts{"gpu n6 [6]", "gpu n7 [7]"}));
+  EXPECT_EQ(parts_in(verdict.findings), Parts{"gpu n8 [8]"});
+  EXPECT_EQ(parts_in(verdict_of(run_at({1000, 900})).findings), Parts{"gpu n1 [1]"});
+}
+
+TEST(Rules, AShortfallWithinTheNoiseIsNone) {
+  EXPECT_EQ(verdict_of(run_at({1100, 1060, 1030, 1000, 970, 940, 900})).status, Outcome::kPass);
+  auto run = run_at({1000, 1000, 900});
+  run.results[2] = record_at(kCase, {2}, 900, {0.8, 1, 1.2});
+  EXPECT_EQ(verdict_of(run).status, Outcome::kPass);
+  EXPECT_EQ(parts_in(verdict_of(run_at({1100, 1060, 1030, 1000, 970, 900, 500})).findings), Parts{"gpu n6 [6]"});
+}
+
+TEST(Rules, ShortCasesAndOtherModelsAreNoPeers) {
+  auto run = run_at({1000, 1000, 800});
+  run.ranks[2].device.name = "NVIDIA A100";
+  const Verdict verdict = verdict_of(run);
+  EXPECT_EQ(verdict.status, Outcome::kPass);
+  EXPECT_TRUE(mentions(join(verdict.not_covered, "\n"), "no floors for NVIDIA A100"));
+  run = run_at({1000, 1000, 800});
+  for (Record& record : run.results) scale_speed(record, 2e5);
+  EXPECT_EQ(verdict_of(run).status, Outcome::kPass);
+}
+
+TEST(Rules, ACpuRankFailsOnlyIfItsBestSampleIsUnderHalf) {
+  auto run = run_at({1000, 1000, 1000, 1000, 600, 400, 400});
+  for (RankInfo& rank : run.ranks) rank.device = {"cpu", "Xeon"};
+  run.results[5] = record_at(kCase, {5}, 400, {0.5, 1, 1});
+  EXPECT_EQ(parts_in(verdict_of(run).findings), Parts{"gpu n6 [6]"});
+}
+
+TEST(Rules, FloorsHoldForOneGpuButNotForASlice) {
+  EXPECT_EQ(verdict_of(run_at({3.11e12}, "bandwidth/read")).warnings.size(), 0);
+  auto run = run_at({3.2e12 / 1.3}, "bandwidth/read");
+  EXPECT_EQ(verdict_of(run).findings.at(0).expected, 2.8e12);
+  run.ranks[0].device.uuid = "MIG-1";
+  EXPECT_EQ(verdict_of(run).status, Outcome::kPass);
+  const Verdict virtual_machine = verdict_of(run_at({40e9}, "bandwidth/host_to_device"));
+  EXPECT_EQ(virtual_machine.status, Outcome::kPass);
+  EXPECT_EQ(virtual_machine.warnings.at(0).expected, 48e9);
+}
+
+TEST(Rules, ASickMedianIsTheFleets) {
+  const Verdict verdict = verdict_of(run_at({1000, 700, 700, 700, 700}));
+  EXPECT_EQ(parts_in(verdict.findings), Parts{"fleet"});
+  EXPECT_EQ(verdict.exclude, "");
+  EXPECT_EQ(verdict_of(run_at({1000, 760, 760, 760, 760})).status, Outcome::kPass);
+}
+
+TEST(Rules, ABaselineHoldsEachGpuToItselfAndASharedLossIsTheFleets) {
+  Standards standards{shipped_criteria()};
+  standards.baseline = Baseline("before", run_at({1000, 1000, 1120}), standards.criteria);
+  EXPECT_EQ(parts_in(judge(run_at({1000, 1000, 1000}), standards).findings), Parts{"gpu n2 [2]"});
+  EXPECT_EQ(parts_in(judge(run_at({850, 850, 850}), standards).findings), Parts{"fleet"});
+  EXPECT_TRUE(mentions(refusal_of([&] { standards.baseline.require_overlap(run_at({1}).ranks, {"bandwidth/read"}); }),
+                       "none of these cases"));
+}
+
+TEST(Rules, FabricSpeedCountsAtTheLargestSizeAndAWrongSumAtAny) {
+  auto run = SimulatedCluster(6, 1).run;
+  run.plan.reset();
+  for (int first = 0; first < 6; first += 2) {
+    run.results.push_back(
+        record_at("collective/alltoall/f32/1000", {first, first + 1}, 1000, {first == 0 ? 9.0 : 1.0}));
+    run.results.push_back(record_at("collective/alltoall/f32/9000", {first, first + 1}, 9000));
+  }
+  EXPECT_EQ(verdict_of(run).status, Outcome::kPass);
+  break_record(run.results[2], Status::kWrong, "3 wrong");
+  EXPECT_EQ(parts_in(verdict_of(run).findings), Parts{"link n2,n3"});
+}
+
+TEST(Rules, PairsInTwoBandsByTheirRouteOnlyWarn) {
+  auto run = SimulatedCluster(22, 1).run;
+  run.plan.reset();
+  for (int pair = 0; pair < 11; ++pair) {
+    run.results.push_back(
+        record_at("collective/sendrecv/f32/1000", {2 * pair, 2 * pair + 1}, 1000, {pair < 6 ? 1 : 1.1}));
+  }
+  EXPECT_EQ(verdict_of(run).status, Outcome::kPass);
+  EXPECT_EQ(verdict_of(run).warnings.size(), 5);
+}
+
+TEST(Rules, TheOddDigestIsNamedAndATieExcludesNobody) {
+  const auto with_digests = [](const Parts& digests) {
+    auto run = run_at(std::vector<double>(digests.size(), 1), "digest/gemm");
+    for (size_t i = 0; i < digests.size(); ++i) run.results[i].params.values["digest"] = digests[i];
+    return verdict_of(run);
+  };
+  EXPECT_EQ(parts_in(with_digests({"a1", "ff", "ff"}).findings), Parts{"gpu n0 [0]"});
+  EXPECT_EQ(parts_in(with_digests({"a1", "ff"}).findings), Parts{"fleet"});
+  EXPECT_TRUE(mentions(join(with_digests({"a1"}).not_covered, "\n"), "no other device"));
+}
+
+TEST(Rules, SlowdownCountsByItsDurationAndAPowerCapNotAtAll) {
+  auto run = run_at({1, 1, 1, 1}, "soak/gemm");
+  run.results[0].metrics = {{"power_cap_seconds", 60}, {"thermal_slowdown_seconds", 0}};
+  run.results[1].metrics = {{"thermal_slowdown_seconds", 12}};
+  run.results[2].metrics = {{"hardware_slowdown_seconds", 0.2}};
+  run.results[3].metrics = {{"new_ecc_errors", 1}};
+  const Verdict verdict = verdict_of(run);
+  EXPECT_EQ(parts_in(verdict.findings), (Parts{"gpu n1 [1]", "gpu n3 [3]"}));
+  EXPECT_EQ(verdict.findings.at(0).measured, 12);
+  EXPECT_EQ(parts_in(verdict.warnings), Parts{"gpu n2 [2]"});
+}
+
+TEST(Rules, InventoriesCountersAndCounts) {
+  SimulatedCluster cluster(4, 2);
+  cluster.run.ranks[2].inventory["vbios"] = "95.00";
+  cluster.run.ranks[4].libraries["nccl"] = cluster.run.ranks[5].libraries["nccl"] = "2.1";
+  cluster.run.ranks[6].counters = {{"remap_pending", 1}};
+  cluster.run.ranks[0].counters = {{"remapped_rows", 2}};
+  cluster.run.plan->nodes = 5;
+  const Verdict verdict = cluster.accept();
+  EXPECT_EQ(parts_in(verdict.findings), (Parts{"fleet", "gpu n1 [2]", "gpu n3 [6]", "node n2"}));
+  EXPECT_EQ(parts_in(verdict.warnings), Parts{"gpu n0 [0]"});
+  EXPECT_EQ(verdict.exclude, "n1,n2,n3");
+
+  SimulatedCluster short_node(3, 2);
+  short_node.run.ranks.pop_back();
+  EXPECT_EQ(parts_in(short_node.accept().findings), Parts{"node n2 [4]"});
+
+  auto tied = run_at({1000, 1000});
+  tied.ranks[1].inventory["vbios"] = "95.00";
+  EXPECT_EQ(parts_in(verdict_of(tied).findings), Parts{"fleet"});
+}
+
+}  // namespace
+}  // namespace rankbench::acceptance

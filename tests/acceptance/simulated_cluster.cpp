@@ -1,0 +1,156 @@
+#include "tests/acceptance/simulated_cluster.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "acceptance/case_names.hpp"
+#include "acceptance/plan.hpp"
+#include "core/random.hpp"
+#include "core/text.hpp"
+
+namespace rankbench::acceptance {
+namespace {
+
+/// Rates and sample noise are those of results/published/h100 and of nccl-tests logs. The spread between cards is an
+/// assumption: large cases differed by under 3%, and Azure warns at 3.5% on GEMM.
+struct Behaviour {
+  Part part;
+  double rate;
+  double between_parts;  // standard deviations, as shares of the rate
+  double between_samples;
+};
+
+constexpr double kBetweenRoutes = 0.008;
+constexpr double kBetweenAttempts = 0.003;
+
+Behaviour behaviour_of(const std::string& name, bool across_nodes) {
+  const std::string_view suite = suite_of(name);
+  if (across_nodes) return {Part::kRail, 48e9, 0.003, 0.01};
+  if (is_collective(name) || suite == "p2p") return {Part::kNvlink, 481e9, 0.002, 0.005};
+  if (name.find("host") != std::string::npos) return {Part::kHostLink, 53e9, 0.01, 0.04};
+  if (suite == "gemm" || suite == "soak")
+    return {Part::kCompute, name.starts_with("gemm/fp8") ? 1290e12 : 690e12, 0.015, 0.07};
+  return {Part::kMemory, suite == "decode" ? 595 : 3.14e12, 0.01, 0.003};
+}
+
+/// Normal, and the same whenever it is asked for.
+double lasting_normal(uint64_t key, uint64_t index) {
+  const double radius = std::sqrt(-2 * std::log(1 - double{random_fraction(key, 2 * index)}));
+  return radius * std::cos(2 * M_PI * random_fraction(key, 2 * index + 1));
+}
+
+}  // namespace
+
+SimulatedCluster::SimulatedCluster(int nodes, int gpus, uint64_t seed, const std::string& plan)
+    : seed_(seed), gpus_(gpus), random_(seed) {
+  const StagedPlan staged = read_plan(find_plan(plan), {}, true);
+  trials_ = staged.trials;
+  run.plan = staged.requirements;
+  run.info = {.complete = true, .world_size = nodes * gpus};
+  for (int rank = 0; rank < nodes * gpus; ++rank) {
+    run.ranks.push_back({.rank = rank,
+                         .host = fmt::format("n{}", rank / gpus),
+                         .local_rank = rank % gpus,
+                         .device = {"cuda", "NVIDIA H100 80GB HBM3", fmt::format("GPU-{}", rank)},
+                         .libraries = {{"mpi", "4.1"}},
+                         .environment = {{"SLURM_JOB_ID", "1"}},
+                         .inventory = {{"vbios", "96.00"}},
+                         .counters = {{"ecc_uncorrected", 0}}});
+  }
+}
+
+void SimulatedCluster::add(const Fault& fault) {
+  for (const int rank : fault.ranks) {
+    double& speed = speeds_.try_emplace({fault.part, rank}, 1).first->second;
+    speed = std::min(speed, fault.speed);
+  }
+}
+
+Record SimulatedCluster::record_of(const std::string& name, const Ranks& group, int attempt) {
+  const Behaviour behaviour = behaviour_of(name, group.front() / gpus_ != group.back() / gpus_);
+  const uint64_t key = random_bits(seed_, static_cast<uint64_t>(behaviour.part));
+  double speed = 2;
+  for (const int rank : group) {
+    const auto fault = speeds_.find({behaviour.part, rank});
+    speed = std::min(speed, (1 + behaviour.between_parts * lasting_normal(key, rank)) *
+                                (fault != speeds_.end() ? fault->second : 1));
+  }
+  if (behaviour.part == Part::kRail)
+    speed *= 1 + kBetweenRoutes * lasting_normal(random_bits(key, group.front()), group.back());
+  std::normal_distribution<double> normal;
+  std::uniform_real_distribution<double> uniform;
+  speed *= 1 + kBetweenAttempts * normal(random_);
+  if (uniform(random_) < glitch_chance) speed *= 0.5 + 0.45 * uniform(random_);
+
+  Record record{
+      .name = name, .suite = std::string(suite_of(name)), .provider = "native", .ranks = group, .attempt = attempt};
+  if (speed == 0) {
+    break_record(record, Status::kError, "it did not finish");
+    return record;
+  }
+  const std::optional<CollectiveCase> collective = parse_collective_name(name);
+  record.bytes = record.flops = collective ? collective->bytes : static_cast<int64_t>(behaviour.rate / 100);
+  const double amount = record.suite == "decode" ? 1 : static_cast<double>(record.bytes);
+  for (int trial = 0; trial < trials_; ++trial) {
+    record.samples.push_back(amount / (behaviour.rate * speed) * (1 + behaviour.between_samples * normal(random_)));
+  }
+  record.seconds = summarize(record.samples);
+  if (record.suite == "digest") record.params.values["digest"] = "0123";
+  return record;
+}
+
+void SimulatedCluster::measure(const std::string& name, const Groups& groups, int attempt) {
+  for (const Ranks& group : groups) {
+    Groups reporters;
+    for (const int rank : group) {
+      if (is_soak(name)) reporters.push_back({rank});
+      for (size_t i = 0; suite_of(name) == "p2p" && i < group.size(); ++i) {
+        if (group[i] != rank) reporters.push_back({rank, group[i]});
+      }
+    }
+    for (const Ranks& ranks : reporters.empty() ? Groups{group} : reporters) {
+      Record& record = run.results.emplace_back(record_of(name, ranks, attempt));
+      if (tamper) tamper(record);
+    }
+  }
+}
+
+Verdict SimulatedCluster::accept() {
+  for (std::vector<Round> rounds; !(rounds = unflatten(flatten(next_rounds(run, standards)))).empty();) {
+    for (const Round& round : rounds) {
+      const Ranks ranks = joined(round.groups);
+      if (std::ranges::adjacent_find(ranks) != ranks.end())
+        throw std::logic_error("a rank is in two groups of a round");
+      retest_rounds += round.attempt > 1 ? 1 : 0;
+      measure(run.plan->cases.at(round.item).name, round.groups, round.attempt);
+    }
+  }
+  return judge(run, standards);
+}
+
+void scale_speed(Record& record, double factor) {
+  for (double& sample : record.samples) sample /= factor;
+  record.seconds = summarize(record.samples);
+}
+
+void break_record(Record& record, Status status, const std::string& reason) {
+  record.status = status;
+  record.reason = reason;
+  record.samples.clear();
+  record.seconds.reset();
+}
+
+std::vector<std::string> parts_in(const std::vector<Finding>& findings) {
+  std::vector<std::string> parts;
+  for (const Finding& finding : findings) {
+    std::string& part = parts.emplace_back(name_of(finding.kind));
+    if (finding.kind != Culprit::kFleet) part += " " + join(finding.hosts, ",");
+    if (finding.kind != Culprit::kFleet && finding.ranks.size() == 1)
+      part += fmt::format(" [{}]", finding.ranks.front());
+  }
+  std::ranges::sort(parts);
+  return parts;
+}
+
+}  // namespace rankbench::acceptance

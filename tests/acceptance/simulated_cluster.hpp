@@ -1,0 +1,56 @@
+// H100 nodes that answer the real schedule's rounds with made-up records.
+#pragma once
+
+#include <functional>
+#include <random>
+
+#include "acceptance/judge.hpp"
+#include "acceptance/schedule.hpp"
+
+namespace rankbench::acceptance {
+
+/// What a fault slows down.
+enum class Part { kMemory, kCompute, kHostLink, kNvlink, kRail };
+
+struct Fault {
+  Part part;
+  Ranks ranks;
+  double speed;  // as a share of the healthy one; 0 hangs
+};
+
+class SimulatedCluster {
+ public:
+  SimulatedCluster(int nodes, int gpus, uint64_t seed = 1, const std::string& plan = "quick");
+
+  void add(const Fault& fault);
+
+  /// Runs the plan to its end and judges it.
+  Verdict accept();
+
+  /// Adds one record for each group.
+  void measure(const std::string& name, const Groups& groups, int attempt = 1);
+
+  Run run;
+  Standards standards{shipped_criteria()};
+  std::function<void(Record&)> tamper;  // for faults that `Fault` cannot describe
+  double glitch_chance = 0;             // that a result is slow once, for no lasting reason
+  int retest_rounds = 0;
+
+ private:
+  Record record_of(const std::string& name, const Ranks& group, int attempt);
+
+  uint64_t seed_;
+  int gpus_;
+  int trials_;
+  std::mt19937_64 random_;
+  std::map<std::pair<Part, int>, double> speeds_;
+};
+
+/// Changes a record's times and rates.
+void scale_speed(Record& record, double factor);
+void break_record(Record& record, Status status, const std::string& reason);
+
+/// "gpu n3 [25]", "link n1,n2", "node n0 [3]", "fleet"; sorted. A single rank is shown.
+std::vector<std::string> parts_in(const std::vector<Finding>& findings);
+
+}  // namespace rankbench::acceptance

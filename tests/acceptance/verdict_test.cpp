@@ -1,0 +1,129 @@
+// What is missing, what a later run replaces, and how a verdict is kept and shown.
+#include <algorithm>
+#include <sstream>
+
+#include "acceptance/case_names.hpp"
+#include "core/text.hpp"
+#include "results/schema.hpp"
+#include "results/text_verdict.hpp"
+#include "tests/acceptance/simulated_cluster.hpp"
+#include "tests/support/text.hpp"
+
+namespace rankbench::acceptance {
+namespace {
+
+using Parts = std::vector<std::string>;
+
+Run accepted(int nodes, const std::vector<Fault>& faults = {}) {
+  SimulatedCluster cluster(nodes, 2);
+  for (const Fault& fault : faults) cluster.add(fault);
+  cluster.run.verdict = cluster.accept();
+  cluster.run.info.started = "2026-01-01T00:00:00Z";
+  return cluster.run;
+}
+
+Run rerun_on(const Parts& hosts) {
+  Run run = accepted(static_cast<int>(hosts.size()));
+  for (RankInfo& rank : run.ranks) rank.host = hosts[rank.rank / 2];
+  run.info.started = "2026-01-02T00:00:00Z";
+  run.plan->nodes = static_cast<int>(hosts.size());
+  return run;
+}
+
+Verdict verdict_of(const std::vector<Run>& runs) { return judge(runs, {shipped_criteria()}); }
+
+TEST(Missing, AnyRequiredResultThatIsAbsentSkippedOrUntimedIsNoPass) {
+  const auto whole = accepted(3);
+  ASSERT_EQ(whole.verdict->status, Outcome::kPass);
+  for (size_t i = 0; i < whole.results.size(); ++i) {
+    const std::string& name = whole.results[i].name;
+    auto run = whole;
+    break_record(run.results[i], Status::kSkipped, "no room");
+    EXPECT_EQ(verdict_of({run}).status, Outcome::kIncomplete) << name;
+    run = whole;
+    run.results[i].basis = Basis::kShared;
+    EXPECT_EQ(verdict_of({run}).status, Outcome::kIncomplete) << name;
+    if (suite_of(name) == "p2p") continue;  // the other direction still covers both ranks
+    run.results.erase(run.results.begin() + static_cast<ptrdiff_t>(i));
+    EXPECT_TRUE(mentions(join(verdict_of({run}).missing, "\n"), name));
+  }
+}
+
+TEST(Missing, ALostRankAnErrorAndAbsentNvmlAreIncompleteAndAFailureOutranksThem) {
+  auto run = accepted(2);
+  run.ranks[1].counters.clear();
+  break_record(run.results[0], Status::kError, "out of memory");
+  run.info = {.complete = false, .suspect_ranks = {3}};
+  const Verdict verdict = verdict_of({run});
+  EXPECT_EQ(verdict.status, Outcome::kIncomplete);
+  for (const char* part : {"NVML", "out of memory", "rank 3 on n1"})
+    EXPECT_TRUE(mentions(join(verdict.missing, "\n"), part));
+  break_record(run.results[1], Status::kWrong, "differs");
+  EXPECT_EQ(verdict_of({run}).status, Outcome::kFail);
+}
+
+TEST(Missing, FabricOnOneGpuDoesNotApply) {
+  const Verdict verdict = SimulatedCluster(1, 1).accept();
+  EXPECT_EQ(verdict.status, Outcome::kPass);
+  EXPECT_TRUE(mentions(join(verdict.not_covered, "\n"), "(rails)"));
+}
+
+TEST(Repairs, ALaterRunReplacesTheEarlierWhicheverIsNamedFirst) {
+  auto first = accepted(5, {{Part::kMemory, {6}, 0.5}, {Part::kMemory, {2}, 0.5}});
+  first.plan->nodes = 5;
+  EXPECT_EQ(verdict_of({rerun_on({"n3"}), first}).exclude, "n1");
+  EXPECT_EQ(verdict_of({first, rerun_on({"n3", "n1"})}).status, Outcome::kPass);
+  first.info.started = "2026-01-03T00:00:00Z";
+  EXPECT_EQ(verdict_of({first, rerun_on({"n1", "n3"})}).exclude, "n1,n3");
+}
+
+TEST(Repairs, ABadRailIsClearedOnlyByARunAcrossNodes) {
+  const auto first = accepted(6, {{Part::kRail, {5}, 0.3}});
+  EXPECT_EQ(verdict_of({first, rerun_on({"n2"})}).exclude, "n2");
+  EXPECT_EQ(verdict_of({first, rerun_on({"n2", "n0"})}).status, Outcome::kPass);
+}
+
+TEST(Repairs, ABadLinkStaysUntilThatPairIsRunAgain) {
+  auto first = accepted(4);
+  for (Record& record : first.results) {
+    if (record.ranks == Ranks{0, 2}) scale_speed(record, 0.1);
+  }
+  EXPECT_EQ(parts_in(verdict_of({first, rerun_on({"n0", "n3"})}).findings), Parts{"link n0,n1"});
+  EXPECT_EQ(verdict_of({first, rerun_on({"n1", "n0"})}).status, Outcome::kPass);
+}
+
+TEST(Repairs, AStoppedRunIsMadeWholeOnlyForTheNodesThatRanAgain) {
+  auto first = accepted(2);
+  first.results.resize(6);
+  first.info.complete = false;
+  EXPECT_EQ(verdict_of({first, rerun_on({"n1"})}).status, Outcome::kIncomplete);
+  EXPECT_EQ(verdict_of({first, rerun_on({"n0", "n1"})}).status, Outcome::kPass);
+}
+
+TEST(Verdict, ASavedRunGivesItAgain) {
+  const auto run = accepted(4, {{Part::kRail, {5}, 0.3}, {Part::kHostLink, {0}, 0.7}});
+  std::ostringstream json;
+  write_run(json, run);
+  const auto read = parse_run(json.str());
+  EXPECT_EQ(run.verdict->exclude, "n0,n2");
+  EXPECT_EQ(to_json(*read.verdict), to_json(*run.verdict));
+  EXPECT_EQ(to_json(verdict_of({read})), to_json(*run.verdict));
+  auto start = run;
+  start.verdict.reset();
+  const auto journal = parse_journal(journal_start_line(start) + journal_end_line(run.info, run.verdict));
+  EXPECT_EQ(to_json(*journal.plan), to_json(*run.plan));
+  EXPECT_EQ(journal.verdict->exclude, "n0,n2");
+}
+
+TEST(Verdict, AHostsNameStaysText) {
+  auto run = accepted(3, {{Part::kMemory, {0}, 0.5}});
+  run.ranks[0].host = run.ranks[1].host = "a;$(b)\x1b[2J";
+  const std::string text = render_verdict(verdict_of({run}));
+  EXPECT_TRUE(text.starts_with("FAIL"));
+  EXPECT_EQ(text.find('\x1b'), std::string::npos);
+  EXPECT_TRUE(mentions(text, "-w 'a;$(b)?[2J' "));
+  EXPECT_TRUE(mentions(text, "sbatch --exclude='a;$(b)?[2J'\n"));
+}
+
+}  // namespace
+}  // namespace rankbench::acceptance
