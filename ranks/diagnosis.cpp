@@ -85,7 +85,8 @@ std::optional<Ending> find_ending(const States& states, const Hosts& hosts, doub
   return stuck ? stuck : find_deadlock(states, hosts, timeout);
 }
 
-std::optional<Interruption> find_interruption(const std::vector<int>& team, const States& states, double timeout) {
+std::optional<Interruption> find_interruption(const std::vector<int>& team, const States& states, const Hosts& hosts,
+                                              double timeout) {
   bool overdue = false;
   for (const int rank : team) {
     if (states[rank].tripped) return states[rank].interruption;
@@ -100,18 +101,18 @@ std::optional<Interruption> find_interruption(const std::vector<int>& team, cons
   return Interruption{
       fmt::format("the collective hung: {} were all inside it or waiting for it after {} s, and all "
                   "still answer over MPI, so suspect the link between them, or raise --timeout if it is only slow",
-                  describe_ranks(team), timeout),
+                  locate_ranks(team, hosts), timeout),
       true};
 }
 
-std::vector<CallOff> find_call_offs(const States& states, double timeout) {
+std::vector<CallOff> find_call_offs(const States& states, const Hosts& hosts, double timeout) {
   std::map<std::pair<int, int>, std::vector<int>> teams;
   for (const int rank : ranks_where(states, [](const RankState& state) { return state.team >= 0; })) {
     teams[{states[rank].team, states[rank].connection}].push_back(rank);
   }
   std::vector<CallOff> call_offs;
   for (auto& [team, ranks] : teams) {
-    const std::optional<Interruption> interruption = find_interruption(ranks, states, timeout);
+    const std::optional<Interruption> interruption = find_interruption(ranks, states, hosts, timeout);
     std::erase_if(ranks, [&](int rank) { return states[rank].tripped; });
     if (interruption && !ranks.empty()) call_offs.push_back({ranks, team.second, *interruption});
   }
@@ -142,14 +143,15 @@ Diagnosis diagnose(const States& states, const Hosts& hosts, double timeout) {
   Diagnosis diagnosis{.ending = find_ending(states, hosts, timeout)};
   if (diagnosis.ending) return diagnosis;
 
-  const std::vector<int> quiet =
-      ranks_where(states, [](const RankState& state) { return state.silence > kQuietSeconds; });
+  std::vector<int> quiet = ranks_where(states, [](const RankState& state) { return state.silence > kQuietSeconds; });
+  // mpirun wakes a frozen rank before it kills it. The others are then silent because a deputy has ended the job.
+  if (!quiet.empty() && states.front().just_thawed) quiet = {0};
   if (!quiet.empty()) diagnosis.if_killed = loss_of(quiet, states[quiet.front()], hosts);
   const auto signalled = std::max_element(states.begin(), states.end(), [](const RankState& a, const RankState& b) {
     return std::pair(!a.signal.empty(), a.since_signal) < std::pair(!b.signal.empty(), b.since_signal);
   });
   if (signalled->signal.empty()) {
-    diagnosis.call_offs = find_call_offs(states, timeout);
+    diagnosis.call_offs = find_call_offs(states, hosts, timeout);
     return diagnosis;
   }
   // A launcher also sends SIGTERM when a rank has died, so wait to see whether one has.

@@ -27,7 +27,8 @@ struct RankState {
   std::string fatal;   // an error that the rank cannot go on from
   std::string signal;  // one that asks the job to stop
   double since_signal = 0;
-  double silence = 0;  // seconds since this was heard, which its receiver counts
+  double silence = 0;        // seconds since this was heard, which its receiver counts
+  bool just_thawed = false;  // on rank 0: it was itself frozen past the limit of silence, until moments ago
 };
 
 std::string serialize(const RankState& state);

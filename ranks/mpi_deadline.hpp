@@ -11,7 +11,7 @@ namespace rankbench {
 class MpiDeadline {
  public:
   MpiDeadline(double timeout, std::function<int()> expired)
-      : ticker_([timeout, expired = std::move(expired)](double now) {
+      : ticker_([timeout, expired = std::move(expired)](double now, double /*gap*/) {
           if (now <= timeout) return;
           const int exit_code = expired();
           std::this_thread::sleep_for(std::chrono::seconds(2));  // lets the others speak before a launcher kills them

@@ -5,7 +5,7 @@
 
 namespace rankbench {
 
-Ticker::Ticker(std::function<void(double now)> tick)
+Ticker::Ticker(std::function<void(double now, double gap)> tick)
     : thread_([this, tick = std::move(tick)] {
         using Clock = std::chrono::steady_clock;
         constexpr std::chrono::milliseconds kInterval{25};
@@ -14,9 +14,10 @@ Ticker::Ticker(std::function<void(double now)> tick)
         Clock::time_point previous = Clock::now();
         for (std::unique_lock lock(mutex_); !stopping_.wait_for(lock, kInterval, [this] { return stopped_; });) {
           const Clock::time_point present = Clock::now();
-          now += std::min(kLongestGap, std::chrono::duration<double>(present - previous).count());
+          const double gap = std::chrono::duration<double>(present - previous).count();
           previous = present;
-          tick(now);
+          now += std::min(gap, kLongestGap);
+          tick(now, gap);
         }
       }) {}
 

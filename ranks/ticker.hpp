@@ -7,11 +7,11 @@
 
 namespace rankbench {
 
-/// Calls `tick` from a thread of its own, many times a second, until it is destroyed. The argument is the seconds since
-/// the start, less any long gap: a job that is suspended and resumed has missed no deadline.
+/// Calls `tick` from a thread of its own, many times a second, until it is destroyed. `gap` is the seconds since the
+/// last call, and `now` those since the start, less any long gap: a job that was suspended has missed no deadline.
 class Ticker {
  public:
-  explicit Ticker(std::function<void(double now)> tick);
+  explicit Ticker(std::function<void(double now, double gap)> tick);
   ~Ticker();
   Ticker(const Ticker&) = delete;
   Ticker& operator=(const Ticker&) = delete;

@@ -22,6 +22,7 @@ constexpr double kMostHeartbeatsASecond = 20'000;  // at rank 0
 constexpr double kDeputyDelay = 1.5;               // so that rank 0, and then the first deputy, speak first
 constexpr double kSilenceAfterSignal = 1.2;        // mpirun sends SIGTERM 1 s after a death, and SIGKILL after 2 s
 constexpr double kWaitAfterSignal = 20;
+constexpr double kThawSeconds = 3;
 constexpr auto kLongestSave = 15s;  // the file system may be what hangs
 
 [[noreturn]] void sleep_for_ever() {
@@ -43,7 +44,7 @@ Watchdog::Watchdog(const Group& world, double timeout, Say say)
       mailbox_(world),
       states_(world.rank() == 0 ? world.size() : 1, {.phase = doing_.phase}),
       heard_(states_.size()),
-      ticker_([this](double now) { tick(now); }) {}
+      ticker_([this](double now, double gap) { tick(now, gap); }) {}
 
 void Watchdog::enter(std::string phase) {
   if (ending_) sleep_for_ever();
@@ -81,7 +82,8 @@ void Watchdog::stop(const Ending& ending) {
   sleep_for_ever();
 }
 
-void Watchdog::tick(double now) {
+void Watchdog::tick(double now, double gap) {
+  if (gap > silence_limit(timeout_)) thawing_until_ = now + kThawSeconds;
   const Doing doing = [this] {
     const std::lock_guard lock(mutex_);
     return doing_;
@@ -94,6 +96,7 @@ void Watchdog::tick(double now) {
   send_heartbeat(own);
   if (world_.rank() != 0) return watch_first_rank(doing, own, now);
   states_.front() = own;
+  states_.front().just_thawed = now < thawing_until_;
   heard_.front() = now;
   judge(doing, now);
 }
@@ -156,6 +159,10 @@ void Watchdog::judge(const Doing& doing, double now) {
   }
   for (const CallOff& call_off : diagnosis.call_offs) {
     const std::string bytes = serialize({.connection = call_off.connection, .interruption = call_off.interruption});
+    const RankState& member = states_[call_off.ranks.front()];
+    if (call_off.interruption.by_deadline && announced_.emplace(member.team, member.connection).second) {
+      say_(fmt::format("in '{}', {}. Aborting it, and going on", member.phase, call_off.interruption.reason));
+    }
     for (const int rank : call_off.ranks) mailbox_.post(rank, kCallOff, bytes);
   }
 }

@@ -2,6 +2,8 @@
 // the job when a rank is stuck or lost. Two deputies, ranks 1 and the last, do that if rank 0 falls silent.
 #pragma once
 
+#include <set>
+
 #include "ranks/diagnosis.hpp"
 #include "ranks/mailbox.hpp"
 #include "ranks/ticker.hpp"
@@ -69,7 +71,7 @@ class Watchdog {
     double at(uint64_t present_count, double now);
   };
 
-  void tick(double now);
+  void tick(double now, double gap);
   RankState own_state(const Doing& doing, double now);
   void receive(const Doing& doing, double now);
   void send_heartbeat(const RankState& own);
@@ -93,8 +95,10 @@ class Watchdog {
   Age wait_age_;
   Age signal_age_;
   double previous_tick_ = 0;
+  double thawing_until_ = 0;
   double next_heartbeat_ = 0;
   std::optional<Ending> expected_;
+  std::set<std::pair<int, int>> announced_;  // the teams and connections that hung
 
   Ticker ticker_;  // last, since it uses the rest
 };

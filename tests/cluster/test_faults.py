@@ -75,11 +75,12 @@ class StuckRanks(ClusterTest):
     def test_a_dead_link_costs_only_its_groups(self):
         def test(launcher):
             arguments = ["decode", "--no-prefill", "--arms", "tp2:bf16,tp1:fp8", "--context", "8", *QUICK, *TIMEOUT]
-            self.launch(*launcher, BINARY, *arguments, "--inject", "stall@3", *self.new_out(), exit_code=3)
+            process = self.launch(*launcher, BINARY, *arguments, "--inject", "stall@3", *self.new_out(), exit_code=3)
             run = self.saved_run()
             outcomes = [(record["ranks"], record["status"]) for record in run["results"]]
             self.assertEqual(outcomes, [([0, 1], "ok"), ([2, 3], "error")] + [([rank], "ok") for rank in range(4)])
-            self.assertIn("the collective hung: ranks 2-3", run["results"][1]["reason"])
+            self.assertIn("the collective hung: ranks 2-3 on n2", run["results"][1]["reason"])
+            self.assertEqual(process.stderr.count("checking', the collective hung: ranks 2-3 on n2"), 1)
             self.assertEqual((run["run"]["status"], run["run"]["suspect_ranks"]), ("complete", []))
 
         self.each_launcher(test)

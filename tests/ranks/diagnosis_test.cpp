@@ -19,12 +19,7 @@ std::vector<RankState> overdue(Activity activity) {
   return states;
 }
 
-Diagnosis diagnose(std::vector<RankState> states) {
-  for (RankState& state : states) {
-    const double silence = state.silence;
-    state = deserialize_state(serialize(state));
-    state.silence = silence;
-  }
+Diagnosis diagnose(const std::vector<RankState>& states) {
   return diagnose(states, {"n1", "n1", "n2", "n2"}, kTimeout);
 }
 
@@ -95,6 +90,8 @@ TEST(Diagnosis, TellsACancelFromTheSigtermThatFollowsADeath) {
   EXPECT_EQ(ending_of(states).suspects, Ranks{});
   states[2].silence = 1.6;
   EXPECT_EQ(ending_of(states).suspects, Ranks{2});
+  states[0].just_thawed = true;
+  EXPECT_EQ(ending_of(states).suspects, Ranks{0});
 }
 
 TEST(Diagnosis, NamesARankThatCannotGoOn) {

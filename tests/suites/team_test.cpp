@@ -29,7 +29,7 @@ class TeamAcrossRanks : public DeviceTest {
 
   std::optional<Failure> attempt(double timeout, const std::function<void()>& step) {
     Team& together = team();
-    Watchdog watchdog(world_, timeout, [](const std::string& message) { ADD_FAILURE() << message; });
+    Watchdog watchdog(world_, timeout, [](const std::string& message) { EXPECT_TRUE(mentions(message, "going on")); });
     std::optional<Failure> failure = together.attempt(watchdog, "testing", Team::Step::kCommunicates, step);
     world_.barrier();
     return failure;
