@@ -38,3 +38,4 @@ find_library(NCCL_LIBRARY nccl HINTS ENV NCCL_HOME ${CUDAToolkit_LIBRARY_DIR} PA
 if(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
   message(FATAL_ERROR "NCCL was not found. Install libnccl-dev, set NCCL_HOME, or set RANKBENCH_CUDA=OFF.")
 endif()
+include(${CMAKE_CURRENT_LIST_DIR}/Nvml.cmake)

@@ -7,7 +7,9 @@
 #include "collectives/communicator.hpp"
 #include "core/errors.hpp"
 #include "kernels/backends.hpp"
+#include "kernels/inventory.hpp"
 #include "ranks/cpu_binding.hpp"
+#include "ranks/host_list.hpp"
 #include "ranks/mpi_runtime.hpp"
 #include "ranks/warnings.hpp"
 #include "results/schema.hpp"
@@ -41,9 +43,21 @@ std::unique_ptr<Device> open_device(const Placement& placement, const GpuSurvey&
   return open_gpu(seat.gpu_index);
 }
 
+std::optional<std::string> notice_of_unread_gpus(const std::vector<RankInfo>& ranks) {
+  std::vector<std::string> hosts;
+  std::vector<int> unread;
+  for (const RankInfo& rank : ranks) {
+    hosts.push_back(rank.host);
+    if (rank.inventory.contains(kNoNvmlLabel)) unread.push_back(rank.rank);
+  }
+  if (unread.empty()) return std::nullopt;
+  return fmt::format("no GPU settings, error counts or telemetry from {}: {}", locate_ranks(unread, hosts),
+                     ranks[unread.front()].inventory.at(kNoNvmlLabel));
+}
+
 }  // namespace
 
-SeatedRank seat_ranks(const Job& job, Inventory /*inventory*/) {
+SeatedRank seat_ranks(const Job& job, Inventory inventory) {
   const Group& world = job.world;
   PlacementRequest request;
   world.agree([&] { request = request_of(job); });
@@ -57,16 +71,24 @@ SeatedRank seat_ranks(const Job& job, Inventory /*inventory*/) {
   const bool single_node = std::count(seated.node_of_rank.begin(), seated.node_of_rank.end(), 0) == world.size();
   if (seated.placement.shared) allow_shared_gpu(world.rank(), single_node);
 
-  job.watchdog.enter("opening its device");
   RankInfo own{world.rank(), host_name(), views[world.rank()].local_rank};
+  if (inventory == Inventory::kTake && seated.placement.on_gpus) {
+    job.watchdog.enter("looking for other processes on its GPU");
+    count_other_processes(own, survey.uuids[seated.placement.seats[own.rank].gpu_index]);
+    world.barrier();
+  }
+  job.watchdog.enter("opening its device");
   world.agree([&] {
     try {
       seated.device = open_device(seated.placement, survey, own);
+      own.device = seated.device->info();
+      if (inventory == Inventory::kSkip) return;
+      take_inventory(own);
+      note_pcie_link(own, *seated.device);
     } catch (const std::exception& error) {
       throw DeviceError(fmt::format("rank {} on {} cannot use its device: {}", own.rank, own.host, error.what()));
     }
   });
-  own.device = seated.device->info();
   own.libraries["mpi"] = MpiRuntime::library_version();
   own.environment = recorded_environment();
   for (const std::string& json : world.gather(to_json(own))) seated.ranks.push_back(parse_rank(json));
@@ -75,6 +97,7 @@ SeatedRank seat_ranks(const Job& job, Inventory /*inventory*/) {
   seated.notices = seated.placement.notices;
   if (!job.notice.empty()) seated.notices.push_back(job.notice);
   for (const std::string& warning : warnings_of(seated.ranks)) seated.notices.push_back(warning);
+  if (const auto notice = notice_of_unread_gpus(seated.ranks)) seated.notices.push_back(*notice);
   std::for_each(seated.notices.begin(), seated.notices.end(), tell);
   return seated;
 }

@@ -23,10 +23,11 @@ count_gpus() {
 
 have_nvcc() { command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; }
 
-have_nccl() {
+# have_header NAME [PREFIX]: whether it is there, or with the system's or the toolkit's headers.
+have_header() {
   local prefix
-  for prefix in "${NCCL_HOME:-/usr}" /usr/local "${CUDA_HOME:-/usr/local/cuda}" "$(dirname "$(command -v nvcc)")/.."; do
-    [[ ! -f $prefix/include/nccl.h ]] || return 0
+  for prefix in "${2:-/usr}" /usr/local "${CUDA_HOME:-/usr/local/cuda}" "$(dirname "$(command -v nvcc)")/.."; do
+    [[ ! -f $prefix/include/$1 ]] || return 0
   done
   return 1
 }
@@ -38,7 +39,7 @@ missing_cuda_packages() {
     (($(count_gpus) > 0)) || return 0
     nvidia-smi | sed -nE 's/.*CUDA Version: *([0-9]+)\.([0-9]+).*/cuda-toolkit-\1-\2/p'
   fi
-  have_nccl || echo libnccl-dev
+  have_header nccl.h "${NCCL_HOME:-}" || echo libnccl-dev
 }
 
 stop_for_packages() {
@@ -73,11 +74,22 @@ install_packages() {
     stop_for_packages "this failed:"
 }
 
+# Some toolkits lack nvml.h. cmake/Nvml.cmake looks for it here too, and the build goes on without it.
+fetch_nvml_header() {
+  local package=nvidia-nvml-dev==13.0.87
+  if [[ ${RANKBENCH_CUDA:-AUTO} == OFF ]] || ! have_nvcc || have_header nvml.h; then return; fi
+  [[ ! -f $build_dir/nvml/nvidia/cu13/include/nvml.h ]] || return 0
+  say "the CUDA toolkit lacks nvml.h; fetching NVIDIA's $package"
+  python3 -m pip install --quiet --disable-pip-version-check --retries 1 --no-deps --only-binary :all: --upgrade \
+    --target "$build_dir/nvml" "$package" >&2 || say "that failed, so GPUs' inventory and telemetry cannot be read"
+}
+
 # Installs what is missing, and builds the given CMake target.
 install_and_build() {
   local cuda_packages
   mapfile -t cuda_packages < <(missing_cuda_packages)
   install_packages "${build_packages[@]}" "${cuda_packages[@]}"
+  fetch_nvml_header
   local settings=(-DRANKBENCH_CUDA="${RANKBENCH_CUDA:-AUTO}")
   [[ -f $build_dir/CMakeCache.txt ]] || settings+=(-G Ninja)
   [[ -z ${RANKBENCH_WERROR:-} ]] || settings+=(-DRANKBENCH_WERROR="$RANKBENCH_WERROR")

@@ -26,6 +26,10 @@ void check(cublasStatus_t status, const char* action) {
   throw DeviceError(message);
 }
 
+void require_support(const Gemm& op, int compute_capability) {
+  if (op.format == kFp8 && compute_capability < 89) throw Unsupported("FP8 GEMM needs compute capability 8.9 or later");
+}
+
 using Layout = std::shared_ptr<std::remove_pointer_t<cublasLtMatrixLayout_t>>;
 using Description = std::shared_ptr<std::remove_pointer_t<cublasLtMatmulDesc_t>>;
 using Preference = std::shared_ptr<std::remove_pointer_t<cublasLtMatmulPreference_t>>;
@@ -72,16 +76,57 @@ Preference make_preference(const Gemm& op) {
 
 }  // namespace
 
-struct GemmPlanner::Library {
-  std::shared_ptr<cublasLtContext> handle;
-  std::shared_ptr<void> workspace;
-};
-
 struct GemmPlanner::Plan {
   Layout weights;
   Layout input;
   Layout out;
   cublasLtMatmulAlgo_t algorithm{};
+};
+
+struct GemmPlanner::Library : std::enable_shared_from_this<Library> {
+  std::shared_ptr<cublasLtContext> handle;
+  std::shared_ptr<void> workspace = allocate_device(kWorkspaceBytes);
+
+  Library() {
+    cublasLtHandle_t raw = nullptr;
+    check(cublasLtCreate(&raw), "starting");
+    handle = {raw, cublasLtDestroy};
+  }
+
+  /// At least one, in the heuristic's order.
+  [[nodiscard]] std::vector<std::shared_ptr<const Plan>> offer(const Gemm& op, int most) const {
+    const cudaDataType type = op.format == kFp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
+    Plan plan{column_major(type, op.k, op.n), column_major(type, op.k, op.m),
+              column_major(op.wide_out != nullptr ? CUDA_R_32F : CUDA_R_16BF, op.n, op.m)};
+    std::vector<cublasLtMatmulHeuristicResult_t> offers(most);
+    int count = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle.get(), describe(op).get(), plan.weights.get(), plan.input.get(), plan.out.get(), plan.out.get(),
+        make_preference(op).get(), most, offers.data(), &count);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "listing algorithms");
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || count == 0) {
+      throw Unsupported(fmt::format("cuBLASLt has no {} algorithm for {}x{}x{}", op.format.name(), op.m, op.n, op.k));
+    }
+    std::vector<std::shared_ptr<const Plan>> plans;
+    for (int i = 0; i < count; ++i) {
+      plan.algorithm = offers[i].algo;
+      plans.push_back(std::make_shared<const Plan>(plan));
+    }
+    return plans;
+  }
+
+  [[nodiscard]] Launch launch(const Gemm& op, const std::shared_ptr<const Plan>& plan, Stream stream) const {
+    return [library = shared_from_this(), plan, stream = std::move(stream), description = describe(op),
+            weights = op.weights, input = op.input,
+            out = op.wide_out != nullptr ? static_cast<void*>(op.wide_out) : op.out] {
+      const float one = 1;
+      const float zero = 0;
+      check(cublasLtMatmul(library->handle.get(), description.get(), &one, weights, plan->weights.get(), input,
+                           plan->input.get(), &zero, out, plan->out.get(), out, plan->out.get(), &plan->algorithm,
+                           library->workspace.get(), kWorkspaceBytes, stream()),
+            "multiplying");
+    };
+  }
 };
 
 GemmPlanner::GemmPlanner(Gpu& gpu) : gpu_(gpu) {}
@@ -95,15 +140,17 @@ Launch GemmPlanner::prepare(const Gemm& op) { return prepare_among(op, kMostCand
 
 Launch GemmPlanner::prepare_untuned(const Gemm& op) { return prepare_among(op, 1); }
 
+Launch GemmPlanner::prepare_untuned_on(const Gemm& op, int index, Stream stream) {
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, index), "reading the GPU's properties");
+  require_support(op, properties.major * 10 + properties.minor);
+  const auto library = std::make_shared<Library>();
+  return library->launch(op, library->offer(op, 1).front(), std::move(stream));
+}
+
 Launch GemmPlanner::prepare_among(const Gemm& op, int most_candidates) {
-  if (op.format == kFp8 && gpu_.limits().compute_capability < 89) {
-    throw Unsupported("FP8 GEMM needs compute capability 8.9 or later");
-  }
-  if (!library_) {
-    cublasLtHandle_t handle = nullptr;
-    check(cublasLtCreate(&handle), "starting");
-    library_ = std::make_shared<Library>(Library{{handle, cublasLtDestroy}, allocate_device(kWorkspaceBytes)});
-  }
+  require_support(op, gpu_.limits().compute_capability);
+  if (!library_) library_ = std::make_shared<Library>();
   std::shared_ptr<const Plan>& plan =
       plans_[{op.format == kFp8, op.wide_out != nullptr, op.m, op.n, op.k, most_candidates}];
   if (!plan) plan = choose_plan(op, most_candidates);
@@ -111,33 +158,12 @@ Launch GemmPlanner::prepare_among(const Gemm& op, int most_candidates) {
 }
 
 Launch GemmPlanner::launch(const Gemm& op, const std::shared_ptr<const Plan>& plan) {
-  return [&gpu = gpu_, library = library_, plan, description = describe(op), weights = op.weights, input = op.input,
-          out = op.wide_out != nullptr ? static_cast<void*>(op.wide_out) : op.out] {
-    const float one = 1;
-    const float zero = 0;
-    check(cublasLtMatmul(library->handle.get(), description.get(), &one, weights, plan->weights.get(), input,
-                         plan->input.get(), &zero, out, plan->out.get(), out, plan->out.get(), &plan->algorithm,
-                         library->workspace.get(), kWorkspaceBytes, gpu.stream()),
-          "multiplying");
-  };
+  return library_->launch(op, plan, [&gpu = gpu_] { return gpu.stream(); });
 }
 
 std::shared_ptr<const GemmPlanner::Plan> GemmPlanner::choose_plan(const Gemm& op, int most_candidates) {
-  const cudaDataType type = op.format == kFp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
-  Plan plan{column_major(type, op.k, op.n), column_major(type, op.k, op.m),
-            column_major(op.wide_out != nullptr ? CUDA_R_32F : CUDA_R_16BF, op.n, op.m)};
-  std::vector<cublasLtMatmulHeuristicResult_t> offers(most_candidates);
-  int count = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      library_->handle.get(), describe(op).get(), plan.weights.get(), plan.input.get(), plan.out.get(), plan.out.get(),
-      make_preference(op).get(), most_candidates, offers.data(), &count);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "listing algorithms");
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || count == 0) {
-    throw Unsupported(fmt::format("cuBLASLt has no {} algorithm for {}x{}x{}", op.format.name(), op.m, op.n, op.k));
-  }
-  offers.resize(count);
-  plan.algorithm = offers.front().algo;
-  if (most_candidates == 1) return std::make_shared<const Plan>(plan);
+  const std::vector<std::shared_ptr<const Plan>> offers = library_->offer(op, most_candidates);
+  if (most_candidates == 1) return offers.front();
 
   struct Candidate {
     std::shared_ptr<const Plan> plan;
@@ -145,9 +171,7 @@ std::shared_ptr<const GemmPlanner::Plan> GemmPlanner::choose_plan(const Gemm& op
     std::vector<double> seconds;
   };
   std::vector<Candidate> candidates;
-  for (const cublasLtMatmulHeuristicResult_t& offer : offers) {
-    plan.algorithm = offer.algo;
-    const auto offered = std::make_shared<const Plan>(plan);
+  for (const std::shared_ptr<const Plan>& offered : offers) {
     std::vector<Launch> launches;
     Gemm rotated = op;
     for (const void* weights : op.tuning_weights.empty() ? std::vector{op.weights} : op.tuning_weights) {

@@ -19,6 +19,10 @@ class GemmPlanner {
   /// With the library's first candidate, for shapes that are known only as they are launched.
   Launch prepare_untuned(const Gemm& op);
 
+  /// The same for a caller that has only the stream of GPU `index`, which it gives anew at each launch.
+  using Stream = std::function<cudaStream_t()>;
+  static Launch prepare_untuned_on(const Gemm& op, int index, Stream stream);
+
   static std::string library_version();
 
  private:

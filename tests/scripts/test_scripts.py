@@ -67,6 +67,20 @@ class Scripts(unittest.TestCase):
         self.lack("cuda-toolkit-*")
         self.assertIn("--no-install-recommends cuda-toolkit-13-0\n", self.script("run").stderr)
 
+    @unittest.skipIf(any(Path(top, "include/nvml.h").exists() for top in ("/usr", "/usr/local")), "cannot be hidden")
+    def test_the_nvml_header_is_fetched_only_if_the_toolkit_lacks_it_and_the_build_goes_on_without(self):
+        toolkit = self.folder / "toolkit"
+        (toolkit / "include").mkdir(parents=True)
+        self.stand_in("nvcc", "true")
+        self.stand_in("python3", 'echo "python3 $*"; exit 1')
+        settings = {"CUDA_HOME": str(toolkit), "RANKBENCH_BUILD_DIR": str(self.folder / "build")}
+        process = self.script("run", **settings)
+        self.assertRegex(process.stderr, r"pip install .* --target \S+/build/nvml nvidia-nvml-dev==[\d.]+\n.*failed")
+        self.assertIn("<-np>", process.stdout)
+        self.assertNotIn("pip", self.script("run", RANKBENCH_CUDA="OFF", **settings).stderr)
+        (toolkit / "include/nvml.h").touch()
+        self.assertNotIn("pip", self.script("run", **settings).stderr)
+
     def test_gpu_check_fails_when_tests_are_skipped(self):
         self.stand_in("rankbench_tests", 'echo "[  PASSED  ] 5 tests."; echo "[  SKIPPED ] 1 test."')
         process = self.script("gpu-check", self.folder)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace rankbench::health {
+
+struct Port {
+  std::string name;       // "mlx5_0:1"
+  std::string condition;  // "active at 400 Gb/sec (4X NDR)", "down"
+};
+
+/// The host's InfiniBand and RoCE ports, in order of name.
+std::vector<Port> read_ports(const std::filesystem::path& sysfs);
+
+/// "8 active at 400 Gb/sec (4X NDR), 1 down", or "none". Without names, which healthy hosts may give in another order.
+std::string count_by_condition(const std::vector<Port>& ports);
+
+}  // namespace rankbench::health

@@ -1,0 +1,22 @@
+// What a rank's GPU and host say of themselves, through NVML and sysfs. A reading that is not given is left out.
+#pragma once
+
+#include <filesystem>
+
+#include "kernels/device.hpp"
+
+namespace rankbench {
+
+/// The label that says why a GPU has no readings.
+constexpr const char* kNoNvmlLabel = "nvml";
+
+/// Call before any rank of the job opens this GPU: in a container, process ids cannot tell ranks from strangers.
+void count_other_processes(RankInfo& rank, const std::string& gpu_uuid);
+
+/// Adds to the inventory and counters of a rank whose `device` is filled in.
+void take_inventory(RankInfo& rank, const std::filesystem::path& sysfs = "/sys");
+
+/// Adds a GPU's PCIe generation and width. It copies data meanwhile, since an idle GPU lowers them.
+void note_pcie_link(RankInfo& rank, Device& device);
+
+}  // namespace rankbench
