@@ -42,7 +42,8 @@ Drill read_drill(const std::string& text, int world_size) {
 }  // namespace
 
 std::vector<FlagSpec> selection_flags() {
-  return {{"suite", "A,B|all", "bandwidth, matvec, moe, gemm, collective, decode (default: a part of each), prefill"},
+  return {{"suite", "A,B|all",
+           "bandwidth, matvec, moe, gemm, collective, decode (default: a part of each), or another of `list`"},
           {"filter", "REGEX", "only the cases whose names contain a match"},
           {"shapes", "ROWSxCOLS,...", "your own matvec shapes"},
           {"formats", "A,B", "matvec formats (default all that divide the columns)"},

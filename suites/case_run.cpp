@@ -113,11 +113,16 @@ void CaseRun::warm_up() {
   }
 }
 
-void CaseRun::measure(double ceiling) {
+/// What the `slow` drill adds to each of this rank's samples.
+double CaseRun::delay_of_drill() {
   const double usual = drill_ == Drill::Kind::kSlow ? typical_seconds("sizing the drill's delay", 3) : 0;
+  return is_struck_by(Drill::Kind::kSlow) ? usual * (bench_.options.drill.slowdown - 1) : 0;
+}
+
+void CaseRun::measure(double ceiling) {
+  const double delay = delay_of_drill();
   phase("timing", [&] {
-    if (is_struck_by(Drill::Kind::kSlow))
-      stopwatch_ = Stopwatch(bench_.device, usual * (bench_.options.drill.slowdown - 1));
+    stopwatch_ = Stopwatch(bench_.device, delay);
     record_.samples = workload_->sample(stopwatch_, workload_->sample_count(bench_.options.trials));
     if (const auto hertz = bench_.device.clock_hz()) record_.metrics["sm_clock_hz"] = *hertz;
     if (const std::optional<Check> result = workload_->recheck()) {
@@ -153,7 +158,7 @@ void CaseRun::summarize_samples(double ceiling) {
 }
 
 Record CaseRun::run(double ceiling) {
-  phase("connecting", [&] { team_.communicator(); });
+  if (item_.uses_communicator) phase("connecting", [&] { team_.communicator(); });
   const auto note_work = [&] {
     work_ = workload_->work();
     record_.bytes = work_.bytes;
@@ -171,7 +176,9 @@ Record CaseRun::run(double ceiling) {
     check();
     note_work();
   });
-  if (bench_.timed) {
+  if (const std::optional<double> seconds = suite_.duration(item_)) {
+    endure(*seconds);
+  } else if (bench_.timed) {
     warm_up();
     measure(ceiling);
   }

@@ -11,10 +11,10 @@ class CaseRun {
   /// `drill` is the fault to act out in this case, on the rank that the options name.
   CaseRun(Bench& bench, const Suite& suite, const Case& item, Drill::Kind drill);
 
-  /// The team's record, which is for one member to report. `ceiling` is this device's read bandwidth, or 0.
+  /// The team's record, for one member to report, or this rank's own. `ceiling` is this device's read bandwidth, or 0.
   Record run(double ceiling);
 
-  [[nodiscard]] bool reports() const { return takes_part_ && team_.group().rank() == 0; }
+  [[nodiscard]] bool reports() const { return takes_part_ && (speaks_for_itself_ || team_.group().rank() == 0); }
 
  private:
   [[nodiscard]] bool is_working() const { return record_.status == Status::kOk; }
@@ -26,7 +26,9 @@ class CaseRun {
   void check();
   double typical_seconds(const char* phase_name, int samples);
   void warm_up();
+  double delay_of_drill();
   void measure(double ceiling);
+  void endure(double seconds);
   void summarize_samples(double ceiling);
 
   Bench& bench_;
@@ -35,6 +37,7 @@ class CaseRun {
   Drill::Kind drill_;
   Team& team_;
   bool takes_part_;
+  bool speaks_for_itself_ = false;
   Record record_;
   Work work_;
   Stopwatch stopwatch_;

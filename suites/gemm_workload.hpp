@@ -1,5 +1,6 @@
 #pragma once
 
+#include "suites/digest_repeats.hpp"
 #include "suites/suite.hpp"
 
 namespace rankbench {
@@ -9,5 +10,8 @@ constexpr int kMostMemoryBoundTokens = 16;
 
 /// M tokens times N x K weights, both in `format` (FP8 or BF16), through the device's BLAS.
 std::unique_ptr<Workload> gemm_workload(Format format, int m, int n, int k, const Bench& bench);
+
+/// The same for the parameters `format`, `m`, `n` and `k`, with the same bits on every device of a model.
+Computation repeatable_gemm(const Params& params, const Bench& bench);
 
 }  // namespace rankbench

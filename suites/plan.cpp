@@ -13,8 +13,8 @@
 namespace rankbench {
 namespace {
 
-constexpr std::array kSuites{bandwidth_suite,  matvec_suite, moe_suite,    gemm_suite,
-                             collective_suite, p2p_suite,    decode_suite, prefill_suite};
+constexpr std::array kSuites{bandwidth_suite, matvec_suite,  moe_suite,    gemm_suite,   collective_suite, p2p_suite,
+                             decode_suite,    prefill_suite, memory_suite, digest_suite, soak_suite};
 constexpr size_t kLongestFilter = 1000;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
@@ -29,6 +29,11 @@ void refuse_unknown(const std::vector<std::string>& wanted) {
     if (name == "all" || contains(names, name)) continue;
     throw UsageError(fmt::format("unknown suite '{}'; the suites are {}, or all", name, join(names, ", ")));
   }
+}
+
+/// `--filter gemm` is not a wish for a soak.
+bool is_open_to(const std::string& filter, const Suite& suite) {
+  return !suite.must_be_named() || filter.empty() || lower_case(filter).find(suite.name()) != std::string::npos;
 }
 
 std::regex compile(const std::string& filter) {
@@ -50,7 +55,7 @@ Plan make_plan(const RunOptions& options, const Machine& machine) {
   Plan plan;
   for (const auto make : kSuites) {
     std::unique_ptr<Suite> suite = make();
-    if (!wants_all && !contains(options.suites, suite->name())) continue;
+    if (!contains(options.suites, suite->name()) && !(wants_all && is_open_to(options.filter, *suite))) continue;
     std::vector<Case> cases = suite->cases(options, machine);
     std::erase_if(cases, [&](const Case& item) {
       return (is_main_job && !item.in_main_job) || !std::regex_search(item.name, filter);

@@ -31,9 +31,10 @@ void Runner::measure_missing_ceiling(const std::vector<Case>& cases) {
 }
 
 /// `slow` and `stall` last the whole run. The others strike in the second case, or in the only one.
-Drill::Kind Runner::present_drill() const {
+Drill::Kind Runner::present_drill(const Case& item) const {
   const Drill::Kind kind = bench_.options.drill.kind;
   const bool lasts = kind == Drill::Kind::kSlow || kind == Drill::Kind::kStall;
+  if (kind == Drill::Kind::kCorrupt && item.corrupt_in_any_place) return kind;
   return lasts || number_ == std::min(2, planned_cases_) ? kind : Drill::Kind::kNone;
 }
 
@@ -46,7 +47,7 @@ void Runner::run(Suite& suite, const std::vector<Case>& cases) {
     ++number_;
     bench_.watchdog.enter(item.name + ", forming groups");
     if (is_root) observer_.case_starting(number_, item.name);
-    CaseRun run(bench_, suite, item, present_drill());
+    CaseRun run(bench_, suite, item, present_drill(item));
     const Record record = run.run(ceiling_.value_or(0));
     if (item.name == kCeilingCase && (run.reports() || !ceiling_)) ceiling_ = ceiling_in(record);
     bench_.watchdog.enter(item.name + ", gathering results");

@@ -21,7 +21,7 @@ class Runner {
 
  private:
   void measure_missing_ceiling(const std::vector<Case>& cases);
-  [[nodiscard]] Drill::Kind present_drill() const;
+  [[nodiscard]] Drill::Kind present_drill(const Case& item) const;
 
   Bench& bench_;
   int planned_cases_;

@@ -23,6 +23,8 @@ struct Case {
   int64_t least_bytes = 0;  // of device memory, where users choose the size
   Grouping groups;          // if any, in place of `team_size`; a rank in none gives no record
   int attempt = 1;
+  bool uses_communicator = true;
+  bool corrupt_in_any_place = false;  // that drill strikes it even when it is not the run's second case
 };
 
 /// What one rank measures with.
@@ -45,6 +47,13 @@ class Suite {
   [[nodiscard]] virtual std::string description() const = 0;
   [[nodiscard]] virtual std::vector<Case> cases(const RunOptions& options, const Machine& machine) const = 0;
 
+  /// Whether a filter reaches its cases only by spelling out its name, or with --suite.
+  [[nodiscard]] virtual bool must_be_named() const { return false; }
+
+  /// The seconds that a case lasts, if it goes by the clock and not by trials. It then runs in rounds of `sample` and
+  /// `recheck`, and unless its team fails, each member has a record, whose check is what `conclude` leaves there.
+  [[nodiscard]] virtual std::optional<double> duration(const Case& /*item*/) const { return std::nullopt; }
+
   /// Before anything runs: may give the selected cases a reason to skip, or refuse them with a UsageError.
   virtual void vet(std::vector<Case>& /*selected*/, const Bench& /*bench*/) const {}
 
@@ -62,6 +71,9 @@ std::unique_ptr<Suite> collective_suite();
 std::unique_ptr<Suite> p2p_suite();
 std::unique_ptr<Suite> decode_suite();
 std::unique_ptr<Suite> prefill_suite();
+std::unique_ptr<Suite> memory_suite();
+std::unique_ptr<Suite> digest_suite();
+std::unique_ptr<Suite> soak_suite();
 
 /// The case that measures each device's ceiling.
 constexpr const char* kCeilingCase = "bandwidth/read";
