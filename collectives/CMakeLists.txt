@@ -1,8 +1,8 @@
-add_library(rankbench_collectives STATIC communicator.cpp mpi_communicator.cpp)
+add_library(rankbench_collectives STATIC communicator.cpp elements.cpp mpi_calls.cpp mpi_communicator.cpp)
 target_link_libraries(rankbench_collectives PUBLIC rankbench_kernels rankbench_ranks)
 
 if(RANKBENCH_HAS_CUDA)
-  target_sources(rankbench_collectives PRIVATE nccl_communicator.cpp)
+  target_sources(rankbench_collectives PRIVATE nccl_calls.cpp nccl_communicator.cpp)
   target_include_directories(rankbench_collectives SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(rankbench_collectives PRIVATE ${NCCL_LIBRARY})
 else()

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "collectives/backends.hpp"
+#include "core/errors.hpp"
 
 namespace rankbench {
 namespace {
@@ -24,6 +25,10 @@ class LocalCommunicator final : public Communicator {
 };
 
 }  // namespace
+
+Launch Communicator::prepare(const CollectiveCall& /*call*/) {
+  throw Unsupported("a collective needs two or more ranks");
+}
 
 std::unique_ptr<Communicator> open_communicator(const Group& group, Device& device) {
   if (group.size() == 1) return std::make_unique<LocalCommunicator>(device, [] {});

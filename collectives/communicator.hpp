@@ -3,10 +3,28 @@
 #include <memory>
 #include <string>
 
+#include "core/collective.hpp"
 #include "kernels/device.hpp"
 #include "ranks/group.hpp"
 
 namespace rankbench {
+
+/// Any collective, with NCCL's arguments. In place, `from` is `to`, or the smaller buffer is this rank's share of the
+/// larger. An all-to-all or send-receive has no such form: NCCL then runs, and gives garbage, and MPI must not be
+/// asked.
+struct CollectiveCall {
+  Collective collective = Collective::kAllReduce;
+  const void* from = nullptr;
+  void* to = nullptr;
+  int64_t count = 0;  // as in CollectiveSize
+  ElementType type;
+  Reduction op = Reduction::kSum;
+  int root = 0;
+  int factor = 1;  // of this rank's terms, in a scaled sum
+};
+
+/// nccl-tests' -R.
+enum class Registration { kNone, kLocal, kSymmetric };
 
 /// Data collectives on device buffers, in the device's queue. Drop every recording of its launches before it.
 /// Its group's breaker aborts it: launches then end early or throw Interrupted, and their results mean nothing.
@@ -19,6 +37,21 @@ class Communicator {
 
   /// In place: each member's bytes are already at its own position in `buffer`.
   virtual Launch all_gather(void* buffer, int64_t bytes_each) = 0;
+
+  /// Throws Unsupported for what the library cannot do. An average of floats sums terms that were each multiplied by
+  /// 1 / ranks, rounded to their type.
+  virtual Launch prepare(const CollectiveCall& call);
+
+  /// Runs `calls`, which NCCL then launches as one. MPI takes them in turn.
+  virtual void aggregate(const Launch& calls) { calls(); }
+
+  /// Memory of the kind that the library moves fastest. Drop it before the communicator.
+  virtual std::shared_ptr<void> allocate(Device& device, int64_t bytes) {
+    return device.allocate(bytes, MemoryKind::kDevice);
+  }
+
+  /// Every member must call it. Lasts as long as what it returns, which must go before the memory.
+  virtual std::shared_ptr<void> register_memory(MemoryRange /*memory*/, Registration /*kind*/) { return nullptr; }
 };
 
 /// NCCL on GPUs, MPI on CPUs; a group of one has nothing to send. Every member must call it.
@@ -32,5 +65,12 @@ void allow_shared_gpu(int rank, bool single_node);
 
 /// Empty in a build without CUDA.
 std::string nccl_version();
+
+/// As in 22809; 0 in a build without CUDA.
+struct NcclVersionCodes {
+  int headers = 0;
+  int library = 0;
+};
+NcclVersionCodes nccl_version_codes();
 
 }  // namespace rankbench

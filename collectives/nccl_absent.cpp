@@ -10,4 +10,6 @@ std::unique_ptr<Communicator> open_nccl(const Group& /*group*/, Device& /*device
 
 std::string nccl_version() { return ""; }
 
+NcclVersionCodes nccl_version_codes() { return {}; }
+
 }  // namespace rankbench

@@ -5,23 +5,20 @@
 #include <thread>
 
 #include "collectives/backends.hpp"
-#include "core/errors.hpp"
+#include "collectives/nccl_calls.hpp"
 #include "ranks/launch_environment.hpp"
 
 namespace rankbench {
 namespace {
 
-void check(ncclResult_t result, const char* action) {
-  if (result == ncclSuccess) return;
-  throw DeviceError(fmt::format("NCCL, {}: {}. {}", action, ncclGetErrorString(result), ncclGetLastError(nullptr)));
-}
+using nccl::check;
 
 /// A blocking communicator: a nonblocking one starts a thread for every call, which would show in small messages'
 /// times.
 class NcclCommunicator final : public Communicator, Abortable {
  public:
   NcclCommunicator(const Group& group, Device& device)
-      : device_(device), breaker_(group.breaker()), rank_(group.rank()) {}
+      : device_(device), breaker_(group.breaker()), rank_(group.rank()), size_(group.size()) {}
 
   ~NcclCommunicator() override {
     attachment_.reset();
@@ -57,6 +54,35 @@ class NcclCommunicator final : public Communicator, Abortable {
       const void* own = static_cast<const uint8_t*>(buffer) + rank_ * bytes_each;
       return ncclAllGather(own, buffer, bytes_each, ncclUint8, comm_, stream());
     });
+  }
+
+  Launch prepare(const CollectiveCall& call) override {
+    nccl::require_support(call, device_.info());
+    return launch_of(name_of(call.collective), [this, call] {
+      return nccl::enqueue(call, {comm_, stream(), rank_, size_});
+    });
+  }
+
+  void aggregate(const Launch& calls) override {
+    check(ncclGroupStart(), "starting a group of calls");
+    try {
+      calls();
+    } catch (...) {
+      ncclGroupEnd();
+      throw;
+    }
+    const ScopedFlag::Scope inside(in_call_);
+    check(ncclGroupEnd(), "launching a group of calls");
+  }
+
+  std::shared_ptr<void> allocate(Device& device, int64_t bytes) override { return nccl::allocate(device, bytes); }
+
+  std::shared_ptr<void> register_memory(MemoryRange memory, Registration kind) override {
+    void* handle = nullptr;
+    launch_of("registering memory", [&] { return nccl::register_memory(comm_, memory, kind, handle); })();
+    return {handle, [this, kind](void* registered) {
+              if (registered != nullptr && !breaker_->is_tripped()) nccl::deregister_memory(comm_, kind, registered);
+            }};
   }
 
  private:
@@ -97,6 +123,7 @@ class NcclCommunicator final : public Communicator, Abortable {
   Device& device_;
   std::shared_ptr<Breaker> breaker_;
   int rank_;
+  int size_;
   ncclComm_t comm_ = nullptr;
   std::atomic<bool> connected_ = false;
   ScopedFlag in_call_;
@@ -113,9 +140,14 @@ std::unique_ptr<Communicator> open_nccl(const Group& group, Device& device) {
   return communicator;
 }
 
+NcclVersionCodes nccl_version_codes() {
+  NcclVersionCodes codes{.headers = NCCL_VERSION_CODE};
+  check(ncclGetVersion(&codes.library), "reading its version");
+  return codes;
+}
+
 std::string nccl_version() {
-  int version = 0;
-  check(ncclGetVersion(&version), "reading its version");
+  const int version = nccl_version_codes().library;
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 

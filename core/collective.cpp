@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/bus_bandwidth.hpp"
 #include "core/text.hpp"
 
@@ -46,6 +48,17 @@ bool is_reduction(Collective collective) {
 bool has_root(Collective collective) {
   using enum Collective;
   return collective == kBroadcast || collective == kReduce || collective == kGather || collective == kScatter;
+}
+
+std::optional<Reduction> find_reduction(std::string_view name) {
+  const auto* found = std::find(kReductionNames.begin(), kReductionNames.end(), lower_case(name));
+  if (found == kReductionNames.end()) return std::nullopt;
+  return static_cast<Reduction>(found - kReductionNames.begin());
+}
+
+size_t index_of(const ElementType& type) {
+  const auto is_it = [&](const ElementType& known) { return known.name == type.name; };
+  return std::find_if(kElementTypes.begin(), kElementTypes.end(), is_it) - kElementTypes.begin();
 }
 
 std::optional<ElementType> find_element_type(std::string_view name) {

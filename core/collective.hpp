@@ -35,10 +35,21 @@ std::optional<Collective> find_collective(std::string_view name);
 bool is_reduction(Collective collective);
 bool has_root(Collective collective);
 
+enum class Reduction { kSum, kProduct, kMax, kMin, kAverage, kScaledSum };
+
+/// nccl-tests' names, in the order of Reduction.
+inline constexpr std::array<std::string_view, 6> kReductionNames{"sum", "prod", "max", "min", "avg", "mulsum"};
+
+std::optional<Reduction> find_reduction(std::string_view name);
+
 struct ElementType {
   std::string_view name;
   std::string_view nccl_tests_name;
   int bytes = 0;
+  int digits = 0;  // of a float's significand, in bits; 0 for an integer
+
+  [[nodiscard]] bool is_float() const { return digits > 0; }
+  [[nodiscard]] bool is_signed() const { return !name.starts_with('u'); }
 };
 
 /// In the order of NCCL's `ncclDataType_t`.
@@ -48,12 +59,15 @@ inline constexpr std::array<ElementType, 12> kElementTypes{{{"i8", "int8", 1},
                                                             {"u32", "uint32", 4},
                                                             {"i64", "int64", 8},
                                                             {"u64", "uint64", 8},
-                                                            {"f16", "half", 2},
-                                                            {"f32", "float", 4},
-                                                            {"f64", "double", 8},
-                                                            {"bf16", "bfloat16", 2},
-                                                            {"f8e4m3", "f8e4m3", 1},
-                                                            {"f8e5m2", "f8e5m2", 1}}};
+                                                            {"f16", "half", 2, 11},
+                                                            {"f32", "float", 4, 24},
+                                                            {"f64", "double", 8, 53},
+                                                            {"bf16", "bfloat16", 2, 8},
+                                                            {"f8e4m3", "f8e4m3", 1, 4},
+                                                            {"f8e5m2", "f8e5m2", 1, 3}}};
+
+/// Its place in kElementTypes.
+size_t index_of(const ElementType& type);
 
 /// By either name, in any letter case.
 std::optional<ElementType> find_element_type(std::string_view name);

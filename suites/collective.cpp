@@ -1,20 +1,28 @@
-// All-reduce over all ranks, out of place.
+// The suite's own cases are all-reduces over all ranks, out of place. It also builds those of `collective_case`.
+#include "suites/collective.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "core/bus_bandwidth.hpp"
 #include "core/units.hpp"
 #include "kernels/reference/reference.hpp"
+#include "suites/exchange.hpp"
 #include "suites/operands.hpp"
 #include "suites/replay.hpp"
-#include "suites/suite.hpp"
 
 namespace rankbench {
 namespace {
 
 constexpr int64_t kMostCheckedTerms = 1 << 24;  // beyond that, a sample of the sums is checked
 
+/// From the size alone, since every rank must make the same number of calls.
+int calls_a_sample(int64_t bytes, const Bench& bench) {
+  const int64_t sample_bytes = bench.machine.on_gpus ? kGiB : 16 * kMiB;
+  return static_cast<int>(bench.timed ? std::clamp<int64_t>(sample_bytes / std::max<int64_t>(bytes, 1), 1, 100) : 1);
+}
+
+/// Full mantissas, checked within the rounding of their additions.
 class AllReduce final : public Replay {
  public:
   AllReduce(const Params& params, const Bench& bench, Team& team)
@@ -29,17 +37,12 @@ class AllReduce final : public Replay {
     Synthetic own = terms_;
     own.first_row = team.group().rank();
     own_terms_ = synthetic_array<float>(device(), kF32, own, 1, count_);
-    // From the size alone, since every rank must make the same number of calls.
-    const int64_t sample_bytes = bench.machine.on_gpus ? kGiB : 16 * kMiB;
-    const auto launches = static_cast<int>(bench.timed ? std::clamp<int64_t>(sample_bytes / sums_.bytes(), 1, 100) : 1);
-    arrange({sums_.bytes(), 0, launches, Limit::kLink},
+    arrange({sums_.bytes(), 0, calls_a_sample(sums_.bytes(), bench), Limit::kLink},
             {team.communicator().all_reduce(own_terms_.data(), sums_.data(), count_, kF32)}, {sums_.range()});
   }
 
   void conclude(Record& record, const Stopwatch& /*stopwatch*/) override {
-    const double rate = static_cast<double>(record.bytes) / median(record.samples);
-    record.metrics["algbw"] = rate;
-    record.metrics["busbw"] = all_reduce_bus_bandwidth(rate, ranks_);
+    add_rates(record, Collective::kAllReduce, ranks_);
   }
 
  private:
@@ -70,6 +73,53 @@ class AllReduce final : public Replay {
   Array<float> token_;
 };
 
+/// Any collective, timed as AllReduce is. The last call of the last sample is checked again.
+class AnyCollective final : public Workload {
+ public:
+  AnyCollective(const Params& params, const Bench& bench, Team& team)
+      : device_(bench.device),
+        exchange_(params, bench, team, {.calls = calls_a_sample(params.integer("bytes"), bench)}),
+        token_(device_, std::vector{0.0F}),
+        line_up_(team.communicator().all_reduce(token_.data(), token_.data(), 1, kF32)) {}
+
+  [[nodiscard]] Work work() const override { return {exchange_.bytes(), 0, exchange_.calls(), Limit::kLink}; }
+
+  Check check(bool corrupt) override {
+    exchange_.reset();
+    exchange_.call_unchecked(0);  // libraries connect at first use, which they should not do inside a recording
+    for (const bool last : {false, true}) {
+      recorded_.push_back(device_.record({[this, last] {
+        for (int call = 0; call < exchange_.calls(); ++call) exchange_.call(call, last);
+      }}));
+    }
+    recorded_.back()();
+    return exchange_.verify(exchange_.calls(), corrupt).check;
+  }
+
+  void describe(Record& record) const override { exchange_.describe(record); }
+
+  std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
+    exchange_.reset();
+    int left = count;
+    std::vector<double> seconds = stopwatch.time(count, line_up_, [&] { recorded_[--left == 0 ? 1 : 0](); });
+    for (double& sample : seconds) sample /= exchange_.calls();
+    return seconds;
+  }
+
+  std::optional<Check> recheck() override { return exchange_.verify(exchange_.calls()).check; }
+
+  void conclude(Record& record, const Stopwatch& /*stopwatch*/) override {
+    add_rates(record, exchange_.collective(), static_cast<int>(record.ranks.size()));
+  }
+
+ private:
+  Device& device_;
+  Exchange exchange_;
+  Array<float> token_;
+  Launch line_up_;
+  std::vector<Launch> recorded_;  // any sample but the last, and the last
+};
+
 class CollectiveSuite final : public Suite {
  public:
   [[nodiscard]] std::string name() const override { return "collective"; }
@@ -92,6 +142,7 @@ class CollectiveSuite final : public Suite {
   }
 
   std::unique_ptr<Workload> build(const Case& item, Bench& bench, Team& team) const override {
+    if (item.params.values.contains("in_place")) return std::make_unique<AnyCollective>(item.params, bench, team);
     return std::make_unique<AllReduce>(item.params, bench, team);
   }
 };

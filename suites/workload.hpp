@@ -19,14 +19,20 @@ struct Work {
 class Stopwatch {
  public:
   explicit Stopwatch(Device& device, double delay_seconds = 0)
-      : device_(&device), delay_(delay_seconds > 0 ? device.prepare(Delay{delay_seconds}) : Launch()) {}
+      : device_(&device),
+        delay_seconds_(delay_seconds),
+        delay_(delay_seconds > 0 ? device.prepare(Delay{delay_seconds}) : Launch()) {}
 
   [[nodiscard]] std::vector<double> time(int count, const Launch& untimed, const Launch& timed) const {
     return device_->time(count, untimed, delay_ ? in_sequence({timed, delay_}) : timed);
   }
 
+  /// For a workload that keeps time itself.
+  [[nodiscard]] double delay_seconds() const { return delay_seconds_; }
+
  private:
   Device* device_;
+  double delay_seconds_;
   Launch delay_;
 };
 

@@ -15,10 +15,7 @@ std::string nccl_version_of(int64_t code) {
 
 std::optional<std::string> find_op(std::string_view word) {
   const std::string wanted = lower_case(word);
-  for (const char* op : {"sum", "prod", "max", "min", "avg", "mulsum", "none"}) {
-    if (wanted == op) return wanted;
-  }
-  return std::nullopt;
+  return wanted == "none" || find_reduction(wanted) ? std::optional(wanted) : std::nullopt;
 }
 
 std::string locate(const Sweep& sweep) {
