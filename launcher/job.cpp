@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <csignal>
+
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "ranks/mpi_deadline.hpp"
@@ -29,10 +31,9 @@ int report_stuck_start(double timeout) {
   const int rank = launcher_rank();
   tell(fmt::format(
       "rank {} on {} has waited {} s for MPI to start{}", rank, host_name(), timeout,
-      rank != 0
-          ? ""
-          : ". A rank that does not say the same never got that far: check its host. If all do, check the network "
-            "between them, or raise --timeout"));
+      rank > 1 ? ""
+               : ". A rank that does not say the same never got that far: check its host. If all do, check the network "
+                 "between them, or raise --timeout"));
   return exit_code_of(Outcome::kIncomplete);
 }
 
@@ -89,6 +90,7 @@ int run_job(const Command& command, const std::vector<std::string>& arguments,
     Watchdog watchdog(world, timeout, tell);
     deadline.reset();
     catch_stop_signals();
+    if (world.size() > 1) std::signal(SIGPIPE, SIG_IGN);  // a message to a dead rank must not kill its sender
     exit_code = run_watched({*flags, command_line, world, watchdog, mpi.notice()}, body);
   } catch (const AgreedFailure& failure) {
     exit_code = report_failure(failure, world);

@@ -55,7 +55,7 @@ void Measurement::stop_if_unsaved(const std::function<void()>& write) const {
   try {
     write();
   } catch (const std::system_error& error) {
-    job_.watchdog.stop({fmt::format("it {}", error.what()), {}, "Free some space, or choose another --out"});
+    job_.watchdog.stop({fmt::format("rank 0 {}", error.what()), {}, "Free some space, or choose another --out"});
   }
 }
 

@@ -75,7 +75,9 @@ void Recorder::add(std::vector<Record> records) {
   const std::lock_guard lock(mutex_);
   if (exit_code_) return;
   if (!reporting_.keeps_records)
-    std::erase_if(run_.results, [](const Record& record) { return record.status == Status::kOk; });
+    std::erase_if(run_.results, [](const Record& record) {
+      return record.status == Status::kOk || record.status == Status::kSkipped;
+    });
   run_.results.insert(run_.results.end(), records.begin(), records.end());
   if (folder_) folder_->append(records);
   if (reporting_.show_case && !as_json_) reporting_.show_case(records);
@@ -126,7 +128,7 @@ int Recorder::end(const std::optional<Ending>& ending) {
       tell(fmt::format("results are in {}", (folder_->path() / "run.json").string()));
     } catch (const std::system_error& error) {
       tell(error.what());
-      conclude(ending.value_or(Ending{fmt::format("it {}", error.what())}));
+      conclude(ending.value_or(Ending{fmt::format("rank 0 {}", error.what())}));
       try {
         folder_->expect_end(&run_.info);
       } catch (const std::system_error&) {

@@ -16,7 +16,7 @@ struct Reporting {
   std::function<std::string(const Run& run)> render = render_text;    // for standard output, without --json
   std::function<void(const std::vector<Record>& records)> show_case;  // in place of progress on standard error
   bool saves_without_out = true;
-  bool keeps_records = true;  // otherwise, of those that are `ok`, only the last case's
+  bool keeps_records = true;  // otherwise only the last case's, and failures
 };
 
 /// Rank 0's side of a run: its folder, progress and report.

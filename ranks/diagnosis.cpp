@@ -134,7 +134,7 @@ double silence_limit(double timeout) { return std::max(timeout, 2.0); }
 double abort_grace(double timeout) { return std::max(timeout / 10, 3.0); }
 
 Ending loss_of(const std::vector<int>& ranks, const RankState& first, const Hosts& hosts) {
-  return {fmt::format("{} stopped answering in '{}'", locate_ranks(ranks, hosts), first.phase), ranks,
+  return {fmt::format("{} stopped answering after '{}' began", locate_ranks(ranks, hosts), first.phase), ranks,
           "The process was killed or frozen, or its host is off the network; see the launcher's messages and the "
           "host's kernel log"};
 }

@@ -33,6 +33,7 @@ ArmSummary summarize_arm(const CaseRecords& records) {
     }
   } else if (!arm.p50) {
     arm.why_untimed = arm.basis == Basis::kShared ? "was checked on a shared GPU, without times" : "has no known link";
+    if (!params.text("link_lacks_sizes").empty()) arm.why_untimed = "needs all-reduce times that the link lacks";
   }
   return arm;
 }

@@ -1,5 +1,7 @@
 #include "suites/arm_workload.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "decode/step_check.hpp"
@@ -67,7 +69,11 @@ void ArmWorkload::conclude_with(Record& record, double compute_seconds, const Tr
     const auto link_seconds = link_ ? link_->seconds_of(traffic, spec().shard.degree) : std::nullopt;
     if (!link_seconds) {
       record.samples.clear();
-      record.reason = "no known link: only the time without communication was measured";
+      const std::string cause =
+          link_ ? fmt::format("the link has no all-reduce of {} GPUs at these sizes", spec().shard.degree)
+                : "no known link";
+      if (link_) record.params.values["link_lacks_sizes"] = link_->name;
+      record.reason = cause + ": only the time without communication was measured";
       return;
     }
     for (double& sample : record.samples) sample += *link_seconds;

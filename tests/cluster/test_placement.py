@@ -44,6 +44,11 @@ class Placement(ClusterTest):
         self.assertEqual(seats, [("gpu.rack1", 0), ("gpu.rack1", 1), ("gpu.rack2", 0), ("gpu.rack2", 1)])
         self.assertEqual(run["results"][0]["params"]["nodes"], 2)
 
+    def test_such_hosts_under_mpirun(self):
+        launcher = ["mpirun", "--mca", "orte_keep_fqdn_hostnames", "1", "--bind-to", "none"]
+        printed = self.place(*launcher, "-H", "gpu.rack1:2,gpu.rack2:1")
+        self.assertIn("gpu.rack1:0 gpu.rack1:1 gpu.rack2:0", printed)
+
     def test_more_ranks_than_gpus(self):
         printed = self.place(*TWO_NODES, "--ntasks-per-node=3", "--gpus-per-node=2")
         self.assertIn("ranks 0, 2 on n1 would share one GPU", printed)

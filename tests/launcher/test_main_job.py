@@ -88,6 +88,12 @@ class MainJob(LaunchTest):
         self.assertAlmostEqual(answer["break_even_seconds"] * 9 + shard["metrics"]["compute_seconds"], single)
         self.assertIn("No winner: TP2 BF16 has no known link", process.stdout)
 
+    def test_a_link_that_lacks_the_arms_times_is_named_as_the_cause(self):
+        self.measure("run", "--filter", "f32/16777216$")
+        process, run = self.measure("decode", "--link", self.out, "--no-prefill", ranks=1)
+        self.assertIn("no all-reduce of 2 GPUs at these sizes", records(run, "tp2-bf16")[0]["reason"])
+        self.assertIn("needs all-reduce times that the link lacks", process.stdout)
+
     def test_a_link_profile_adds_its_all_reduces_and_is_credited(self):
         process, run = self.measure("decode", "--model", "tiny-dense", "--link", "nvlink-h100", ranks=1)
         (shard,) = records(run, "decode/tiny-dense/tp2-bf16")
