@@ -13,7 +13,7 @@ constexpr const char* kNoNvmlLabel = "nvml";
 /// Call before any rank of the job opens this GPU: in a container, process ids cannot tell ranks from strangers.
 void count_other_processes(RankInfo& rank, const std::string& gpu_uuid);
 
-/// Adds to the inventory and counters of a rank whose `device` is filled in.
+/// Adds to the inventory and counters of a rank that has opened its `device`.
 void take_inventory(RankInfo& rank, const std::filesystem::path& sysfs = "/sys");
 
 /// Adds a GPU's PCIe generation and width. It copies data meanwhile, since an idle GPU lowers them.

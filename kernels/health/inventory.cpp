@@ -28,6 +28,10 @@ void take_inventory(RankInfo& rank, const std::filesystem::path& sysfs) {
     rank.inventory[kNoNvmlLabel] = nvml.why_none;
     return;
   }
+  // Where NVML does not show even this process, its having seen no others means nothing.
+  const auto others = rank.counters.find("other_processes");
+  if (others != rank.counters.end() && others->second == 0 && nvml.monitor->compute_processes().value_or(0) == 0)
+    rank.counters.erase(others);
   rank.inventory.merge(nvml.monitor->settings());
   rank.counters.merge(nvml.monitor->row_remaps());
   const health::ErrorCounts errors = nvml.monitor->errors();

@@ -62,6 +62,13 @@ TEST_P(InventoryOf, OnlyAGpuHasSettingsAndALink) {
     EXPECT_EQ(rank.inventory.contains(label), rank.device.is_gpu()) << label;
 }
 
+TEST_P(InventoryOf, ADeviceInUseIsNeverSaidToBeFree) {
+  RankInfo rank{.device = device().info()};
+  count_other_processes(rank, rank.device.uuid);  // too late, so that this process is the stranger
+  take_inventory(rank);
+  EXPECT_TRUE(!rank.counters.contains("other_processes") || rank.counters.at("other_processes") > 0);
+}
+
 ON_CPU_AND_CUDA(InventoryOf);
 
 }  // namespace

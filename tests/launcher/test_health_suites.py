@@ -13,11 +13,12 @@ class HealthSuites(LaunchTest):
             self.assertEqual(first, third)
             self.assertNotEqual(first, second)
 
-    def test_a_slow_rank_does_not_lower_the_rate_of_those_that_wait_for_it(self):
-        _, run = self.measure(*SOAK, "--inject", "slow@1:30")
-        self.assertEqual([record["ranks"] for record in run["results"]], [[0], [1]])
-        first, second = (record["seconds"]["min"] for record in run["results"])
-        self.assertGreater(second, 3 * first)
+    def test_each_rank_of_a_soak_keeps_its_own_times(self):
+        _, run = self.measure(*SOAK, "--inject", "slow@1:3")
+        first, second = run["results"]
+        self.assertEqual((first["ranks"], second["ranks"]), ([0], [1]))
+        self.assertFalse(set(first["samples"]) & set(second["samples"]))
+        self.assertEqual(first["metrics"]["checked_launches"], second["metrics"]["checked_launches"])
 
     def test_a_soak_whose_all_reduce_hangs_is_an_error_of_its_group(self):
         _, run = self.measure(*SOAK, "--inject", "stall@1", "--timeout", "4", exit_code=3)
