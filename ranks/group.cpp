@@ -36,6 +36,7 @@ struct Pieces {
 
 std::vector<std::string> cut(const std::string& joined, const std::vector<int>& sizes) {
   std::vector<std::string> pieces;
+  pieces.reserve(sizes.size());
   size_t offset = 0;
   for (const int size : sizes) pieces.push_back(joined.substr(std::exchange(offset, offset + size), size));
   return pieces;
