@@ -9,3 +9,8 @@ add_executable(rankbench ${sources} ${version_source})
 add_dependencies(rankbench rankbench_version)
 target_link_libraries(rankbench PRIVATE rankbench_acceptance Boost::program_options)
 set_target_properties(rankbench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# nccl-tests' programs, so that a script needs only the folder changed.
+foreach(name all_reduce all_gather reduce_scatter alltoall broadcast reduce sendrecv gather scatter)
+  file(CREATE_LINK rankbench ${PROJECT_BINARY_DIR}/${name}_perf SYMBOLIC)
+endforeach()

@@ -20,9 +20,13 @@ struct Command {
   /// `arguments` are those after the command's name. Returns the exit code.
   int (*main)(const Command& command, const std::vector<std::string>& arguments);
 
+  /// For a command that takes another program's spelling of flags.
+  std::vector<std::string> (*respell)(const Command& command, const std::vector<std::string>& arguments) = nullptr;
+
   [[nodiscard]] Flags parse(const std::vector<std::string>& arguments) const {
     const bool repeats = !operands.empty() && operands.back().ends_with("...");
-    return {name, flags, arguments, repeats ? arguments.size() : operands.size()};
+    return {name, flags, respell != nullptr ? respell(*this, arguments) : arguments,
+            repeats ? arguments.size() : operands.size()};
   }
 };
 

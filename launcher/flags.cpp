@@ -17,10 +17,11 @@ namespace po = boost::program_options;
 po::options_description describe(const std::vector<FlagSpec>& specs) {
   po::options_description description("Flags", 118, 80);
   for (const FlagSpec& spec : specs) {
+    const std::string names = spec.letter != 0 ? spec.name + "," + spec.letter : spec.name;
     if (spec.value_name.empty()) {
-      description.add_options()(spec.name.c_str(), spec.help.c_str());
+      description.add_options()(names.c_str(), spec.help.c_str());
     } else {
-      description.add_options()(spec.name.c_str(), po::value<std::string>()->value_name(spec.value_name),
+      description.add_options()(names.c_str(), po::value<std::string>()->value_name(spec.value_name),
                                 spec.help.c_str());
     }
   }

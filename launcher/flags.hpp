@@ -11,6 +11,7 @@ struct FlagSpec {
   std::string name;
   std::string value_name;  // empty for a switch
   std::string help;
+  char letter = 0;  // of its short form, if any
 };
 
 /// A subcommand's arguments. Everything here throws UsageError, naming the flag, for what it cannot accept.

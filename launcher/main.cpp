@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/collective.hpp"
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
@@ -27,6 +28,14 @@ std::string overview(const std::vector<Command>& commands) {
   return "Usage: [mpirun -np N | srun --mpi=pmix] rankbench COMMAND [FLAGS]\n\n" + render_table("lll", rows) +
          "\n`rankbench COMMAND --help` lists a command's flags.\n"
          "Exit codes: 0 passed, 1 failed, 2 bad usage or input, 3 incomplete.\n";
+}
+
+/// As a link named all_reduce_perf, or with that for a command, it is `rankbench collective all_reduce_perf`.
+std::vector<std::string> with_command(std::vector<std::string> arguments) {
+  const auto is_program = [](const std::string& name) { return name.ends_with("_perf") && find_collective(name); };
+  if (is_program(program_invocation_short_name)) arguments.insert(arguments.begin(), program_invocation_short_name);
+  if (!arguments.empty() && is_program(arguments.front())) arguments.insert(arguments.begin(), "collective");
+  return arguments;
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
@@ -62,7 +71,7 @@ int main(int argc, char** argv) {
   reserve_standard_output();
   ignore_interactive_step();
   try {
-    return dispatch({argv + 1, argv + argc});
+    return dispatch(with_command({argv + 1, argv + argc}));
   } catch (const UsageError& error) {
     // The other ranks leave quietly: a launcher that saw one of them fail could kill rank 0 before it has spoken.
     if (launcher_rank() != 0) return 0;

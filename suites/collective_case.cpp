@@ -3,6 +3,7 @@
 namespace rankbench {
 
 Case collective_case(CollectiveCase wanted, const Machine& machine, Grouping groups, int ranks) {
+  const bool is_alone = ranks == 1 || machine.world_size == 1;
   if (ranks == 0) ranks = groups.empty() ? machine.world_size : static_cast<int>(groups.front().size());
   const ElementType type = find_element_type(wanted.type).value();
   const CollectiveSize size = collective_size(wanted.collective, wanted.bytes, type.bytes, ranks);
@@ -22,7 +23,7 @@ Case collective_case(CollectiveCase wanted, const Machine& machine, Grouping gro
   if (has_root(wanted.collective)) item.params.values["root"] = int64_t{wanted.root};
   if (groups.size() > 1) item.params.values["groups"] = std::ssize(groups);
   if (size.bytes == 0) item.skip_reason = "the size rounds down to 0, so there is nothing to send";
-  if (ranks == 1 && groups.size() <= 1) item.skip_reason = "a collective needs two or more ranks";
+  if (is_alone) item.skip_reason = "a collective needs two or more ranks";
   item.groups = std::move(groups);
   return item;
 }

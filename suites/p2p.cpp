@@ -56,7 +56,8 @@ class PeerSuite final : public Suite {
                          .params = {{{"kind", kind}, {"bytes", bytes}, {"reverse", reverse}}},
                          .wants_ceiling = false,
                          .skip_reason = machine.on_gpus ? "" : "peer copies are between GPUs",
-                         .in_main_job = false});
+                         .in_main_job = false,
+                         .uses_communicator = false});
       }
     }
     return cases;

@@ -90,6 +90,8 @@ GpuList merge_gpus(const std::vector<Sweep>& sweeps) {
       RankInfo& gpu = entry->second;
       if (is_new) {
         gpu = {.host = rank.host, .device = {.kind = "cuda", .name = rank.model, .index = rank.device}};
+        if (rank.is_cpu())
+          gpu.device = {.kind = "cpu", .name = rank.model.substr(kCpuMark.size()), .index = rank.device};
         if (!id.empty()) gpu.device.details["bus_id"] = id;
         distinct.push_back(&gpu);
       }

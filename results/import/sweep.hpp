@@ -15,12 +15,17 @@ namespace rankbench::nccl_tests {
 constexpr int64_t kLargestSize = int64_t{1} << 50;
 constexpr size_t kLongestQuote = 300;  // of a name or a message that is kept
 
+/// Starts the model's name in a table that rankbench printed from CPU ranks.
+constexpr std::string_view kCpuMark = "CPU: ";
+
 struct RankLine {
   int group = 0;
   std::string host;
   int device = 0;  // among those that the process saw
   std::string bus_id;
   std::string model;
+
+  [[nodiscard]] bool is_cpu() const { return model.starts_with(kCpuMark); }
 };
 
 /// One half of a row, in the log's units.

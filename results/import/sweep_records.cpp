@@ -45,6 +45,7 @@ class Converter {
     }
     const double rated_bytes = algorithm_bandwidth(collective_, row.size.bytes, 1, ranks_);
     const double seconds = sweep_.shows_cpu_time ? rated_bytes / (timing.algbw * 1e9) : timing.microseconds / 1e6;
+    if (std::isnan(timing.microseconds)) return untimed(std::move(record), Status::kSkipped, "the log has no time");
     if (!is_plausible(seconds)) {
       return untimed(std::move(record), Status::kSkipped,
                      sweep_.shows_cpu_time ? "the log has only the CPU time of -C" : "the log's time is not above 0");
@@ -83,7 +84,7 @@ class Converter {
                               std::max(row.root, 0), in_place};
     Record record{.name = case_name(item),
                   .suite = "collective",
-                  .provider = "nccl",
+                  .provider = sweep_.ranks.front().is_cpu() ? "mpi" : "nccl",
                   .params = {{{"collective", name_of(collective_)},
                               {"type", item.type},
                               {"bytes", item.bytes},

@@ -118,6 +118,8 @@ class TextLogReader {
       close_row();
     } else if (starts_with_phrase(words, "avg bus bandwidth") && lower_case(words.back()) == "failed") {
       fail(as_text(words) + " (it is below NCCL_TESTS_MIN_BW)");
+    } else if (starts_with_phrase(words, "incomplete:")) {  // rankbench's own
+      fail(as_text(words));
     }
   }
 
