@@ -29,8 +29,7 @@ Baseline::Baseline(std::string name, const Run& run, const Criteria& criteria) :
     Rates rates;
     std::vector<double> all;
     for (const Subject& subject : peers.members) {
-      if (const Record* best = subject.fastest())
-        rates.by_seats[seats_of(subject, fleet)] = all.emplace_back(rate_of(*best));
+      if (subject.is_timed()) rates.by_seats[seats_of(subject, fleet)] = all.emplace_back(subject.fastest.rate);
     }
     if (all.empty() || peers.mixed_models) continue;
     rates.usual = reference_of(all, peers, criteria);

@@ -14,6 +14,8 @@ bool matches(const std::string& pattern, const std::string& name);
 std::string_view suite_of(std::string_view name);
 
 inline bool is_collective(std::string_view name) { return suite_of(name) == "collective"; }
+inline bool is_peer_copy(std::string_view name) { return suite_of(name) == "p2p"; }
+inline bool is_fabric(std::string_view name) { return is_collective(name) || is_peer_copy(name); }
 inline bool is_soak(std::string_view name) { return suite_of(name) == "soak"; }
 
 /// A collective's name without its size; any other name as it is.

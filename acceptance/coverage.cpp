@@ -16,17 +16,14 @@ struct Area {
   bool (*has)(const Peers& peers);
 };
 
-bool is_fabric(const Peers& peers) {
-  return peers.size > 1 && (is_collective(peers.name) || suite_of(peers.name) == "p2p");
-}
+bool tests_fabric(const Peers& peers) { return peers.size > 1 && is_fabric(peers.name); }
 
 constexpr std::array<Area, 7> kAreas{
-    {{"each GPU's speed",
-      [](const Peers& peers) { return peers.size == 1 && peers.members.front().fastest() != nullptr; }},
+    {{"each GPU's speed", [](const Peers& peers) { return peers.size == 1 && peers.members.front().is_timed(); }},
      {"the memory pattern", [](const Peers& peers) { return suite_of(peers.name) == "memory"; }},
      {"silent corruption", [](const Peers& peers) { return suite_of(peers.name) == "digest"; }},
-     {"the fabric within a node", [](const Peers& peers) { return is_fabric(peers) && peers.nodes == 1; }},
-     {"the fabric between nodes", [](const Peers& peers) { return is_fabric(peers) && peers.nodes > 1; }},
+     {"the fabric within a node", [](const Peers& peers) { return tests_fabric(peers) && peers.nodes == 1; }},
+     {"the fabric between nodes", [](const Peers& peers) { return tests_fabric(peers) && peers.nodes > 1; }},
      {"the soak", [](const Peers& peers) { return is_soak(peers.name); }},
      {"decode", [](const Peers& peers) { return suite_of(peers.name) == "decode"; }}}};
 
@@ -83,7 +80,7 @@ void add_unjudged_speeds(const Run& run, const Isolation& isolation, const Crite
   std::vector<std::string> unjudged;
   std::set<const Floor*> used;
   for (const Peers& peers : isolation.peers) {
-    const auto counts = [](const Subject& subject) { return subject.at_largest_size && subject.fastest() != nullptr; };
+    const auto counts = [](const Subject& subject) { return subject.at_largest_size && subject.is_timed(); };
     if (std::ranges::none_of(peers.members, counts)) continue;
     used.insert(floor_of(peers, criteria));
     if (!peers.compared && std::ranges::count(unjudged, peers.name) == 0) unjudged.push_back(peers.name);
@@ -113,7 +110,7 @@ void count_pairs(const Isolation& isolation, Verdict& verdict) {
   const Fleet& fleet = isolation.fleet;
   std::set<std::pair<int, int>> pairs;
   for (const Peers& peers : isolation.peers) {
-    if (peers.nodes != 2 || !is_fabric(peers)) continue;
+    if (peers.nodes != 2 || !tests_fabric(peers)) continue;
     for (const Subject& subject : peers.members) {
       const std::vector<Ranks> ends = fleet.by_node(subject.ranks);
       if (subject.result.grade != Grade::kUntested) pairs.emplace(fleet.node_of(ends[0][0]), fleet.node_of(ends[1][0]));

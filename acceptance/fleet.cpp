@@ -34,6 +34,11 @@ std::vector<Ranks> Fleet::by_node(const Ranks& ranks) const {
   return list;
 }
 
+int Fleet::count_nodes(const Ranks& ranks) const {
+  if (ranks.size() > 2) return static_cast<int>(by_node(ranks).size());
+  return node_of(ranks.front()) == node_of(ranks.back()) ? 1 : 2;
+}
+
 std::vector<std::string> Fleet::hosts_of(const Ranks& ranks) const {
   std::vector<std::string> hosts;
   for (const Ranks& part : by_node(ranks)) hosts.push_back((*this)[part.front()].host);

@@ -26,6 +26,7 @@ class Fleet {
 
   /// One list for each node that has any of them, in the nodes' order.
   [[nodiscard]] std::vector<Ranks> by_node(const Ranks& ranks) const;
+  [[nodiscard]] int count_nodes(const Ranks& ranks) const;
   [[nodiscard]] std::vector<std::string> hosts_of(const Ranks& ranks) const;
 
  private:

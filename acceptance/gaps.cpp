@@ -7,6 +7,7 @@
 #include "acceptance/groups.hpp"
 #include "acceptance/ledger.hpp"
 #include "core/text.hpp"
+#include "kernels/inventory.hpp"
 #include "results/text_verdict.hpp"
 
 namespace rankbench::acceptance {
@@ -25,11 +26,12 @@ void add_required(const Run& run, const Isolation& isolation, std::vector<Gap>& 
       }
     }
   }
-  Ranks unread;
+  std::map<std::string, Ranks> unread;  // by the reason
   for (const RankInfo& rank : run.ranks) {
-    if (rank.device.is_gpu() && !rank.device.is_mig_slice() && rank.counters.empty()) unread.push_back(rank.rank);
+    if (const auto why = rank.inventory.find(kNoNvmlLabel); why != rank.inventory.end())
+      unread[why->second].push_back(rank.rank);
   }
-  if (!unread.empty()) gaps.push_back({{}, unread, "NVML gave no readings for the inventory"});
+  for (const auto& [why, ranks] : unread) gaps.push_back({{}, ranks, "the inventory has nothing from NVML: " + why});
 }
 
 std::string why_stopped(const RunInfo& info, const Fleet& fleet) {

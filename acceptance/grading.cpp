@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "acceptance/case_names.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -15,8 +14,7 @@ constexpr size_t kMembersPerBest = 40;  // "the best" is the median of the top t
 
 struct Timed {
   const Subject* subject;
-  const Record* first;
-  double rate;
+  double rate;  // of its first attempt
 };
 
 /// With few nodes a bad one is in half of the pairs or more, and would set the median.
@@ -36,13 +34,12 @@ class Grader {
   Grader(const Peers& peers, const std::set<int>& culprits, const Fleet& fleet, const Standards& standards)
       : peers_(peers), fleet_(fleet), standards_(standards), floor_(floor_of(peers, standards.criteria)) {
     for (const Subject& subject : peers.members) {
-      const Record* first = subject.first_timed();
-      if (first != nullptr && (peers.size == 1 || !subject.touches(culprits)))
-        timed_.push_back({&subject, first, rate_of(*first)});
+      if (subject.is_timed() && (peers.size == 1 || !subject.touches(culprits)))
+        timed_.push_back({&subject, subject.first.rate});
     }
     if (timed_.empty()) return;
     std::ranges::sort(timed_, {}, &Timed::rate);
-    long_enough_ = middle().first->seconds->median >= criteria().shortest;
+    long_enough_ = middle().subject->first.record->seconds->median >= criteria().shortest;
     if (long_enough_ && !peers.mixed_models && peers.members.size() > 1) set_reference();
   }
 
@@ -56,7 +53,7 @@ class Grader {
     if (!usual_ || only_suspects_ || !middle().subject->at_largest_size) return result;
     const Subject& subject = *middle().subject;
     const Reference best{timed_[timed_.size() - 1 - timed_.size() / kMembersPerBest].rate, 0, timed_.size()};
-    hold_to(best, criteria().fleet, "best", "the best members", subject, *middle().first, result);
+    hold_to(best, criteria().fleet, "best", "the best members", subject, subject.first, result);
     // Luck with cores can put one CPU rank far ahead of the rest.
     if (!peers_.device->is_gpu()) result.grade = std::min(result.grade, Grade::kDoubtful);
     if (Assessment earlier = median_against_baseline(); earlier.grade > result.grade) result = std::move(earlier);
@@ -73,16 +70,13 @@ class Grader {
       return {.grade = grade, .rule = name_of(status), .detail = (*found)->reason};
     }
     if (std::ranges::count(subject.attempts, Status::kOk, &Record::status) == 0) return {};
-    const Record* best = subject.fastest();
-    if (best == nullptr || !subject.at_largest_size) return {Grade::kGood};
-    Assessment result = of_attempt(subject, *best);
+    if (!subject.is_timed() || !subject.at_largest_size) return {Grade::kGood};
+    Assessment result = of_attempt(subject, subject.fastest);
     if (result.grade > Grade::kGood && subject.attempts.size() > 1) {
       result.detail += fmt::format(", at best in {} attempts", subject.attempts.size());
     }
-    // A soak is not retested, and on a CPU one attempt proves nothing.
-    if (is_soak(peers_.name) && !peers_.device->is_gpu()) result.grade = std::min(result.grade, Grade::kDoubtful);
-    if (result.grade > Grade::kGood || best == subject.first_timed()) return result;
-    Assessment first = of_attempt(subject, *subject.first_timed());
+    if (result.grade > Grade::kGood || subject.attempts.size() == 1) return result;
+    Assessment first = of_attempt(subject, subject.first);
     if (!first.fails()) return result;
     first.grade = Grade::kDoubtful;
     first.recovered = true;
@@ -95,10 +89,11 @@ class Grader {
   [[nodiscard]] const Timed& middle() const { return timed_[timed_.size() / 2]; }
 
   void set_reference() {
-    const size_t timed_members = std::ranges::count_if(peers_.members, &Subject::first_timed);
+    const size_t timed_members = std::ranges::count_if(peers_.members, &Subject::is_timed);
     if (timed_members < 2) return;
     // Groups that were formed to isolate a fault are mostly bad, so the best of them is the measure.
-    only_suspects_ = std::ranges::all_of(timed_, [](const Timed& timed) { return timed.first->attempt > 1; });
+    only_suspects_ =
+        std::ranges::all_of(timed_, [](const Timed& timed) { return timed.subject->first.record->attempt > 1; });
     if (only_suspects_) {
       usual_ = {timed_.back().rate, 0, timed_.size()};
       return;
@@ -115,24 +110,24 @@ class Grader {
     std::optional<Reference> earlier = standards_.baseline.of(peers_);
     if (!earlier || timed_.size() < 2 || fleet_.nodes().size() < 2) return result;
     earlier->spread /= std::sqrt(timed_.size());
-    hold_to(*earlier, criteria().baseline, "baseline", "the baseline", *middle().subject, *middle().first, result);
+    hold_to(*earlier, criteria().baseline, "baseline", "the baseline", *middle().subject, middle().subject->first,
+            result);
     return result;
   }
 
   /// Replaces `result` if this rule gives a worse one.
   void hold_to(const Reference& reference, const Levels& levels, const char* rule, std::string_view what,
-               const Subject& subject, const Record& attempt, Assessment& result) const {
+               const Subject& subject, const Timing& attempt, Assessment& result) const {
     const Grade grade = grade_shortfall(subject, attempt, reference, levels, peers_, criteria());
     if (grade <= result.grade) return;
-    const double rate = rate_of(attempt);
+    const double rate = attempt.rate;
     result = {grade, rule, rate, reference.rate,
               fmt::format("{} under {}", format_percent(1 - rate / reference.rate), what)};
   }
 
-  [[nodiscard]] Assessment of_attempt(const Subject& subject, const Record& attempt) const {
+  [[nodiscard]] Assessment of_attempt(const Subject& subject, const Timing& attempt) const {
     Assessment result{Grade::kGood};
-    if (const double rate = rate_of(attempt);
-        floor_ != nullptr && rate < std::max(floor_->rate.warn, floor_->rate.fail)) {
+    if (const double rate = attempt.rate; floor_ != nullptr && rate < std::max(floor_->rate.warn, floor_->rate.fail)) {
       const bool fails = rate < floor_->rate.fail;
       result = {fails ? Grade::kSlow : Grade::kDoubtful, "floor", rate, fails ? floor_->rate.fail : floor_->rate.warn,
                 fmt::format("under the floor ({})", floor_->source)};

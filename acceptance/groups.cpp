@@ -25,6 +25,19 @@ std::vector<Groups> between_nodes(const RequiredCase& item, const std::vector<Ra
   return rounds;
 }
 
+std::vector<Groups> all_pairs_within(const std::vector<Ranks>& nodes) {
+  std::vector<Groups> rounds;
+  for (const Ranks& node : nodes) {
+    const int count = static_cast<int>(node.size());
+    rounds.resize(std::max<size_t>(rounds.size(), count_round_robin_rounds(count)));
+    for (int round = 0; round < count_round_robin_rounds(count); ++round) {
+      for (const auto& [first, second] : round_robin(count, round))
+        rounds[round].push_back(joined({{node[first], node[second]}}));
+    }
+  }
+  return rounds;
+}
+
 std::vector<Groups> within_nodes(Scope scope, const std::vector<Ranks>& nodes) {
   std::vector<Groups> rounds(2);
   for (const Ranks& node : nodes) {
@@ -86,7 +99,7 @@ std::vector<Groups> planned_groups(const RequiredCase& item, const Fleet& fleet,
   } else if (item.scope == Scope::kRails || item.scope == Scope::kNodePairs) {
     rounds = between_nodes(item, fleet.nodes());
   } else {
-    rounds = within_nodes(item.scope, fleet.nodes());
+    rounds = is_peer_copy(item.name) ? all_pairs_within(fleet.nodes()) : within_nodes(item.scope, fleet.nodes());
   }
   const size_t least = item.scope == Scope::kGpu || is_soak(item.name) ? 1 : 2;
   const auto cannot_join = [&](int rank) { return benched.contains(rank) || fleet[rank].device.is_mig_slice(); };

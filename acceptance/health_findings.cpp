@@ -1,12 +1,26 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
+#include "acceptance/case_names.hpp"
 #include "acceptance/findings.hpp"
 #include "core/text.hpp"
 
 namespace rankbench::acceptance {
 namespace {
+
+void add_corruption(Finding finding, std::vector<Finding>& findings) {
+  const auto known = std::ranges::find_if(findings, [&](const Finding& other) {
+    return other.kind == finding.kind && other.ranks == finding.ranks &&
+           (other.rule == "digest" || other.rule == "wrong");
+  });
+  if (known == findings.end()) {
+    findings.push_back(std::move(finding));
+  } else {
+    known->other_cases.push_back(finding.name);
+  }
+}
 
 void add_odd_digests(const Peers& peers, const Fleet& fleet, Verdict& verdict) {
   std::map<int64_t, std::map<std::string, std::set<int>>> by_seed;  // merged runs need not share one
@@ -37,19 +51,21 @@ void add_odd_digests(const Peers& peers, const Fleet& fleet, Verdict& verdict) {
                                      counted(majority.size(), "other"));
         const Ranks compared = tied ? both : joined({finding.ranks, {*majority.begin()}});
         finding.reproduce = command_for(*peers.members.front().attempts.front(), compared, fleet);
-        verdict.findings.push_back(std::move(finding));
+        add_corruption(std::move(finding), verdict.findings);
       }
     }
   }
 }
 
-void add_soak_events(const Record& record, const Fleet& fleet, const Levels& slowdown, Verdict& verdict) {
+void add_soak_events(const Subject& subject, const Fleet& fleet, const Levels& slowdown, Verdict& verdict) {
   const auto add = [&](const char* metric, const char* rule, const char* unit, const Levels& levels, const char* what) {
-    const double value = record.metric(metric).value_or(0);
+    const auto value_in = [&](const Record* attempt) { return attempt->metric(metric).value_or(0); };
+    const Record& record = *std::ranges::max(subject.attempts, {}, value_in);
+    const double value = value_in(&record);
     if (value <= levels.warn) return;
-    const Culprit kind = record.ranks.size() == 1                  ? Culprit::kGpu
-                         : fleet.by_node(record.ranks).size() == 1 ? Culprit::kNode
-                                                                   : Culprit::kFleet;
+    const Culprit kind = record.ranks.size() == 1               ? Culprit::kGpu
+                         : fleet.count_nodes(record.ranks) == 1 ? Culprit::kNode
+                                                                : Culprit::kFleet;
     Finding finding = finding_on(kind, record.ranks, fleet);
     finding.name = record.name;
     finding.rule = rule;
@@ -62,7 +78,9 @@ void add_soak_events(const Record& record, const Fleet& fleet, const Levels& slo
   };
   add("thermal_slowdown_seconds", "slowdown", "s", slowdown, "time in thermal slowdown");
   add("hardware_slowdown_seconds", "slowdown", "s", slowdown, "time in hardware slowdown");
-  add("new_ecc_errors", "counter", "", {}, "new ECC errors under load");
+  add("new_ecc_errors", "counter", "", {}, "uncorrected ECC errors under load");
+  add("new_corrected_ecc_errors", "counter", "", {0, INFINITY}, "corrected ECC errors under load");
+  add("new_pcie_replays", "counter", "", {0, INFINITY}, "PCIe replays under load");
 }
 
 }  // namespace
@@ -70,10 +88,8 @@ void add_soak_events(const Record& record, const Fleet& fleet, const Levels& slo
 void add_health_findings(const Isolation& isolation, const Criteria& criteria, Verdict& verdict) {
   for (const Peers& peers : isolation.peers) {
     add_odd_digests(peers, isolation.fleet, verdict);
-    for (const Subject& subject : peers.members) {
-      for (const Record* record : subject.attempts)
-        add_soak_events(*record, isolation.fleet, criteria.slowdown, verdict);
-    }
+    if (!is_soak(peers.name)) continue;
+    for (const Subject& subject : peers.members) add_soak_events(subject, isolation.fleet, criteria.slowdown, verdict);
   }
 }
 

@@ -132,9 +132,6 @@ Verdict judge(std::vector<Run> runs, const Standards& standards) {
   Run merged;
   std::vector<Gap> gaps;
   for (Run& run : runs) {
-    for (Record& record : run.results) {
-      if (record.suite == "digest") record.params.values["seed"] = static_cast<int64_t>(run.info.seed);
-    }
     if (!merged.ranks.empty()) renumber_ranks(run, merged.ranks);
     fill_gaps(gaps, run);
     std::ranges::move(find_gaps(run, Isolation(run, standards)), std::back_inserter(gaps));

@@ -21,7 +21,7 @@ Ledger::Ledger(const std::vector<Record>& records) {
       const Record*& entry = by_ranks[ranks];
       if (entry == nullptr || why_undone(*entry).empty()) entry = &record;
     };
-    if (is_collective(record.name)) {
+    if (is_fabric(record.name)) {
       enter(joined({record.ranks}));
     } else {
       for (const int rank : record.ranks) enter({rank});
@@ -37,13 +37,13 @@ const Record* Ledger::find(const RequiredCase& item, const Ranks& group) const {
     const auto found = by_ranks.find(ranks);
     return found != by_ranks.end() ? found->second : nullptr;
   };
-  if (is_collective(item.name) && item.scope == Scope::kJob) {
+  if (is_fabric(item.name) && item.scope == Scope::kJob) {
     // The job may have lost a bad node since.
     const auto found =
         std::ranges::find_if(by_ranks, [&](const auto& entry) { return std::ranges::includes(entry.first, group); });
     return found != by_ranks.end() ? found->second : nullptr;
   }
-  if (is_collective(item.name)) return at(group);
+  if (is_fabric(item.name)) return at(group);
   const Record* speaker = nullptr;
   for (const int rank : group) {
     const Record* record = at({rank});

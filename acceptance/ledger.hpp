@@ -16,7 +16,7 @@ class Ledger {
   [[nodiscard]] const Record* find(const RequiredCase& item, const Ranks& group) const;
 
  private:
-  // A collective has a record for its whole group. Other cases may have one for each rank or pair, and go by rank.
+  // The fabric goes by group. Other cases may give a record for each rank of a group, and go by rank.
   std::map<std::string_view, std::map<Ranks, const Record*>> records_;
 };
 

@@ -43,10 +43,10 @@ Reference reference_of(std::vector<double> rates, const Peers& peers, const Crit
   return {middle, robust_deviation(rates, middle), rates.size(), peers.nodes > 1 && low_quartile};
 }
 
-Grade grade_shortfall(const Subject& subject, const Record& attempt, const Reference& reference, const Levels& levels,
+Grade grade_shortfall(const Subject& subject, const Timing& attempt, const Reference& reference, const Levels& levels,
                       const Peers& peers, const Criteria& criteria) {
-  const double shortfall = 1 - rate_of(attempt) / reference.rate;
-  if (shortfall <= levels.warn || shortfall <= kLeastDeviations * error_of_median(attempt)) return Grade::kGood;
+  const double shortfall = 1 - attempt.rate / reference.rate;
+  if (shortfall <= levels.warn || shortfall <= kLeastDeviations * error_of_median(*attempt.record)) return Grade::kGood;
   if (!peers.device->is_gpu() && criteria.cpu_noise > 0 &&
       1 - best_sample_rate(subject) / reference.rate <= criteria.cpu_noise) {
     return Grade::kGood;

@@ -16,8 +16,8 @@ struct Reference {
 /// The median of at least one rate. Of two middle ones it is the higher, since faults only make things slower.
 Reference reference_of(std::vector<double> rates, const Peers& peers, const Criteria& criteria);
 
-/// Good, doubtful or slow. `attempt` is one of the subject's, and timed.
-Grade grade_shortfall(const Subject& subject, const Record& attempt, const Reference& reference, const Levels& levels,
+/// Good, doubtful or slow. `attempt` is one of the subject's.
+Grade grade_shortfall(const Subject& subject, const Timing& attempt, const Reference& reference, const Levels& levels,
                       const Peers& peers, const Criteria& criteria);
 
 }  // namespace rankbench::acceptance

@@ -23,20 +23,17 @@ void mark_smaller_sizes(std::vector<Peers>& all) {
   }
 }
 
+void add_attempt(Subject& subject, const Record& record) {
+  subject.attempts.push_back(&record);
+  const double rate = rate_of(record);
+  if (rate > 0 && !subject.is_timed()) subject.first = {&record, rate};
+  if (rate > subject.fastest.rate) subject.fastest = {&record, rate};
+}
+
 }  // namespace
 
 bool Subject::touches(const std::set<int>& others) const {
   return std::ranges::any_of(ranks, [&](int rank) { return others.contains(rank); });
-}
-
-const Record* Subject::first_timed() const {
-  const auto found = std::ranges::find_if(attempts, [](const Record* record) { return rate_of(*record) > 0; });
-  return found != attempts.end() ? *found : nullptr;
-}
-
-const Record* Subject::fastest() const {
-  const Record* best = std::ranges::max(attempts, {}, [](const Record* record) { return rate_of(*record); });
-  return rate_of(*best) > 0 ? best : nullptr;
 }
 
 int64_t Peers::bytes() const {
@@ -62,23 +59,30 @@ std::vector<Peers> sort_into_peers(const Run& run, const Fleet& fleet) {
   using Key = std::tuple<int, int, bool, std::string_view, std::string_view, std::string_view>;
   struct Places {
     size_t of_peers;
-    std::map<Ranks, size_t> of_members;  // by the record's own order, which can be a direction
+    std::map<std::reference_wrapper<const Ranks>, size_t, std::less<Ranks>> of_members;
   };
   std::vector<Peers> all;
   std::map<Key, Places> places;
+  auto place = places.end();
   for (const Record& record : run.results) {
-    const DeviceInfo& device = fleet[record.ranks.front()].device;
-    const int size = static_cast<int>(record.ranks.size());
-    const int nodes = size == 1 ? 1 : static_cast<int>(fleet.by_node(record.ranks).size());
+    const Ranks& ranks = record.ranks;
+    const DeviceInfo& device = fleet[ranks.front()].device;
+    const int size = static_cast<int>(ranks.size());
+    const int nodes = fleet.count_nodes(ranks);
     const bool mixed =
-        std::ranges::any_of(record.ranks, [&](int rank) { return fleet[rank].device.name != device.name; });
-    const auto [place, is_new] =
-        places.try_emplace({nodes, size, mixed, record.name, record.provider, device.name}, Places{all.size()});
-    if (is_new) all.push_back({record.name, record.provider, &device, mixed, nodes, size});
+        std::any_of(ranks.begin() + 1, ranks.end(), [&](int rank) { return fleet[rank].device.name != device.name; });
+    // A record is nearly always a peer of the one before it.
+    if (const Key key{nodes, size, mixed, record.name, record.provider, device.name};
+        place == places.end() || place->first != key) {
+      place = places.try_emplace(key, Places{all.size()}).first;
+      if (place->second.of_peers == all.size())
+        all.push_back({record.name, record.provider, &device, mixed, nodes, size});
+    }
     std::vector<Subject>& members = all[place->second.of_peers].members;
-    const auto [member, is_first] = place->second.of_members.try_emplace(record.ranks, members.size());
-    if (is_first) members.push_back({joined({record.ranks})});
-    members[member->second].attempts.push_back(&record);
+    auto& known = place->second.of_members;
+    const size_t member = known.try_emplace(known.end(), std::cref(ranks), members.size())->second;
+    if (member == members.size()) std::ranges::sort(members.emplace_back(Subject{ranks}).ranks);
+    add_attempt(members[member], record);
   }
   mark_smaller_sizes(all);
   std::ranges::stable_sort(all, {}, [](const Peers& peers) { return std::pair(peers.nodes > 1, peers.size); });

@@ -23,18 +23,22 @@ struct Assessment {
   [[nodiscard]] bool is_sound() const { return grade == Grade::kGood || recovered; }
 };
 
+struct Timing {
+  const Record* record = nullptr;
+  double rate = 0;
+};
+
 /// One rank or group in one case, over all its attempts.
 struct Subject {
   Ranks ranks;  // in rising order
   CaseRecords attempts;
   bool at_largest_size = true;  // a collective's speed is judged there alone
   Assessment result;
+  Timing first;  // among the attempts that are right and timed
+  Timing fastest;
 
+  [[nodiscard]] bool is_timed() const { return first.record != nullptr; }
   [[nodiscard]] bool touches(const std::set<int>& others) const;
-
-  /// Among the attempts that are right and timed; null if there is none.
-  [[nodiscard]] const Record* first_timed() const;
-  [[nodiscard]] const Record* fastest() const;
 };
 
 /// Subjects of one case, provider, device model and group shape.

@@ -71,7 +71,7 @@ std::vector<Scope> scopes_for(const std::string& name) {
   const std::string_view suite = suite_of(name);
   if (is_collective(name)) return {Scope::kGpuPairs, Scope::kNode, Scope::kRails, Scope::kNodePairs, Scope::kJob};
   if (is_soak(name)) return {Scope::kGpu, Scope::kNode, Scope::kJob};
-  if (suite == "p2p") return {Scope::kNode};
+  if (is_peer_copy(name)) return {Scope::kNode};
   if (suite != "decode" && suite != "prefill") return {Scope::kGpu};
   if (name.find("/tp1-") != std::string::npos) return {Scope::kGpu};
   return name.find("/tp2-") != std::string::npos ? std::vector{Scope::kGpuPairs} : std::vector<Scope>{};

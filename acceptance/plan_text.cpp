@@ -22,7 +22,8 @@ double seconds_a_round(const RequiredCase& item, const StagedPlan& plan, bool on
     const double rate = item.scope == Scope::kNode || item.scope == Scope::kGpuPairs ? kNvlinkRate : kNetworkRate;
     return kConnecting + plan.trials * std::max(static_cast<double>(collective->bytes), kLeastSampleBytes) / rate;
   }
-  if (suite == "decode" || suite == "prefill" || suite == "memory" || suite == "p2p") return 8;
+  if (suite == "decode" || suite == "prefill" || suite == "memory") return 8;
+  if (is_peer_copy(item.name)) return 2;
   return suite == "matvec" || suite == "moe" ? 1 : 3;
 }
 

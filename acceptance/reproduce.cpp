@@ -82,12 +82,16 @@ std::string arguments_for(const Record& record) {
     }
     return fmt::format("collective {0} -b {1} -e {1}{2}", shell_word(pieces[1]), shell_word(pieces[3]), flags);
   }
+  if (const auto seconds = params.values.find("seconds"); is_soak(record.name) && seconds != params.values.end()) {
+    return std::visit([](const auto& value) { return "accept --soak " + shell_word(fmt::format("{}s", value)); },
+                      seconds->second);
+  }
   std::string flags;
   if (!params.text("model").empty()) {
     flags = fmt::format(" --model {} --arms {} --batch {} --context {}", shell_word(params.text("model")),
                         shell_word(params.text("arm")), params.integer("batch"), params.integer("context"));
   }
-  return fmt::format("run --filter {}{}", exactly(record.name), flags);
+  return fmt::format("run --suite {} --filter {}{}", shell_word(record.suite), exactly(record.name), flags);
 }
 
 }  // namespace

@@ -10,6 +10,22 @@ constexpr size_t kPartnersToTry = 3;
 constexpr int kMostAttempts =
     100;  // of one case on one rank, so that a fabric that is bad all over still gets a verdict
 
+/// A wrong result or a hang needs no second showing.
+bool is_confirmed(const Subject& subject, int retests) {
+  return subject.result.grade > Grade::kSlow || std::ssize(subject.attempts) > retests;
+}
+
+/// Those that one case has shown to be bad on their own. The next is no news.
+std::set<int> settled_ranks(const Isolation& isolation, int retests) {
+  std::set<int> ranks;
+  for (const Inquiry& inquiry : isolation.inquiries) {
+    for (const Subject* suspect : inquiry.suspects) {
+      if (inquiry.peers->size == 1 && is_confirmed(*suspect, retests)) ranks.insert(suspect->ranks.front());
+    }
+  }
+  return ranks;
+}
+
 /// Collects one round for the suspects of one inquiry. What does not fit is asked for again next time.
 class Retests {
  public:
@@ -17,17 +33,16 @@ class Retests {
       : inquiry_(inquiry), isolation_(isolation), fleet_(isolation.fleet), retests_(retests) {}
 
   /// As planned, with the suspect's whole node at work: alone, a GPU has the host's links and cooling to itself.
-  Groups repeat(const RequiredCase& item) {
+  Groups repeat(RequiredCase item, const std::set<int>& settled) {
     std::set<int> nodes;
     for (const Subject* suspect : inquiry_.suspects) {
-      if (!is_confirmed(*suspect)) nodes.insert(fleet_.node_of(suspect->ranks.front()));
+      if (is_confirmed(*suspect, retests_) || suspect->touches(settled)) continue;
+      nodes.insert(fleet_.node_of(suspect->ranks.front()));
+      if (item.scope == Scope::kGpuPairs) add(suspect->ranks);
     }
     if (nodes.empty()) return {};
-    const std::vector<Groups> rounds = planned_groups(item, fleet_);
-    for (const Subject* suspect : inquiry_.suspects) {
-      if (!is_confirmed(*suspect) && item.scope == Scope::kGpuPairs) add(suspect->ranks);
-    }
-    for (const Groups& groups : rounds) {
+    if (item.scope == Scope::kJob) item.scope = Scope::kNode;
+    for (const Groups& groups : planned_groups(item, fleet_)) {
       for (const Ranks& group : groups) {
         // CPU nodes may well be one machine.
         if (nodes.contains(fleet_.node_of(group.front())) || !inquiry_.peers->device->is_gpu()) add(group);
@@ -43,7 +58,7 @@ class Retests {
     }
     std::map<Ranks, size_t> confirmed_groups;  // by endpoint
     for (const Subject* suspect : inquiry_.suspects) {
-      if (!is_confirmed(*suspect)) continue;
+      if (!is_confirmed(*suspect, retests_)) continue;
       const std::vector<Ranks> endpoints = endpoints_of(suspect->ranks, fleet_);
       if (endpoints.size() > 2) {
         if (!has_guilty_endpoint(endpoints)) bisect(endpoints);
@@ -56,7 +71,7 @@ class Retests {
         const auto found = confirmed_groups.find(endpoint);
         return evidence_on(endpoint).guilty && found != confirmed_groups.end() && found->second >= kPartnersToTry;
       };
-      if (!is_confirmed(*suspect) && std::ranges::none_of(endpoints_of(suspect->ranks, fleet_), is_settled)) {
+      if (!is_confirmed(*suspect, retests_) && std::ranges::none_of(endpoints_of(suspect->ranks, fleet_), is_settled)) {
         add(suspect->ranks);
       }
     }
@@ -66,11 +81,6 @@ class Retests {
   }
 
  private:
-  /// A wrong result or a hang needs no second showing.
-  [[nodiscard]] bool is_confirmed(const Subject& subject) const {
-    return subject.result.grade > Grade::kSlow || std::ssize(subject.attempts) > retests_;
-  }
-
   [[nodiscard]] const Evidence& evidence_on(const Ranks& endpoint) const {
     static const Evidence kNone;
     const auto found = inquiry_.evidence.find(endpoint);
@@ -152,12 +162,13 @@ std::vector<Round> retest_rounds(const Run& run, const Isolation& isolation) {
   const std::vector<RequiredCase>& cases = run.plan->cases;
   std::vector<Round> rounds;
   std::set<std::string_view> names;
+  const std::set<int> settled = settled_ranks(isolation, run.plan->retests);
   for (const Inquiry& inquiry : isolation.inquiries) {
     const std::string& name = inquiry.peers->name;
     const auto item = std::ranges::find(cases, name, &RequiredCase::name);
-    if (item == cases.end() || is_soak(name) || names.contains(name)) continue;
+    if (item == cases.end() || names.contains(name)) continue;
     Retests retests(inquiry, isolation, run.plan->retests);
-    Groups groups = is_collective(name) ? retests.isolate() : retests.repeat(*item);
+    Groups groups = is_fabric(name) ? retests.isolate() : retests.repeat(*item, settled);
     if (groups.empty()) continue;
     const int attempt = last_attempt(run, name, groups) + 1;
     if (attempt > kMostAttempts) continue;

@@ -41,13 +41,15 @@ Setting::Setting(const Node& node, std::string file, std::string key)
 }
 
 Setting Setting::parse(const SettingsFile& file) {
+  // Text that was pasted from a contract or a web page has no-break spaces, and a name with one would match nothing.
+  std::string text = file.text;
+  for (size_t at = 0; (at = text.find("\xC2\xA0", at)) != std::string::npos;) text.erase(at, 1)[at] = ' ';
   try {
-    const toml::table table = toml::parse(file.text);
+    const toml::table table = toml::parse(text);
     return {static_cast<const toml::node&>(table), file.name, ""};
   } catch (const toml::parse_error& error) {
-    throw UsageError(
-        fmt::format(R"({}, line {}: not valid TOML, where text and units go in straight quotes ("7%"): {})", file.name,
-                    error.source().begin.line, error.description()));
+    throw UsageError(fmt::format(R"({}, line {}: not valid TOML: {}. Text and units go in straight quotes, as in "7%")",
+                                 file.name, error.source().begin.line, error.description()));
   }
 }
 

@@ -90,6 +90,25 @@ TableRow case_row(const CaseRecords& records, const Hosts& hosts) {
   return row;
 }
 
+/// Groups of different shapes have different rates, so each shape that was timed has its own row.
+std::vector<TableRow> case_rows(const CaseRecords& records, const Hosts& hosts) {
+  const auto shape_of = [](const Record* record) {
+    return std::pair(record->params.integer("nodes"), record->ranks.size());
+  };
+  std::map<std::pair<int64_t, size_t>, CaseRecords> by_shape;
+  for (const Record* record : records) {
+    if (record->seconds) by_shape[shape_of(record)];
+  }
+  if (by_shape.size() < 2) return {case_row(records, hosts)};
+  for (const Record* record : records) by_shape[shape_of(record)].push_back(record);
+  std::vector<TableRow> rows;
+  for (const auto& [shape, alike] : by_shape) {
+    rows.emplace_back(case_row(alike, hosts)).front() +=
+        fmt::format(", {} on {}", counted(shape.second, "rank"), counted(std::max<int64_t>(shape.first, 1), "node"));
+  }
+  return rows;
+}
+
 /// One line for each status and reason, the worst first. Reasons that differ by rank count as one within a case.
 std::string render_problems(const std::vector<CaseRecords>& cases, const Hosts& hosts) {
   std::vector<std::string> lines;
@@ -139,11 +158,14 @@ std::string render_text(const Run& run) {
   for (const RankInfo& rank : run.ranks) hosts[rank.rank] = rank.host;
   const std::vector<CaseRecords> cases = group_by_case(run.results);
   std::vector<TableRow> rows{{"case", "min", "median", "max", "rate", "ceiling", "slowest", ""}};
-  for (const CaseRecords& records : cases) rows.push_back(case_row(records, hosts));
+  for (const CaseRecords& records : cases) std::ranges::move(case_rows(records, hosts), std::back_inserter(rows));
 
   std::string text = run.verdict ? render_verdict(*run.verdict) + "\n" : "";
   text += render_heading(run) + "\n" + render_table("lrrrrrll", rows);
-  text += "Times are across ranks; ceiling is the share of each device's read bandwidth in this run.\n";
+  if (std::ranges::any_of(run.results,
+                          [](const Record& record) { return record.metric("share_of_ceiling").has_value(); })) {
+    text += "Times are across ranks; ceiling is the share of each device's read bandwidth in this run.\n";
+  }
   text += render_formats(cases);
   if (const std::string problems = render_problems(cases, hosts); !problems.empty()) text += "\n" + problems;
   text += "\n" + render_outcome(run, cases.size(), hosts);

@@ -19,7 +19,7 @@ StagedPlan plan_from(const std::string& text, bool on_gpus = true) {
 
 TEST(CriteriaFile, ChangesOnlyWhatItNamesAndItsFloorsComeFirst) {
   const Criteria criteria = criteria_from(
-      "[peers]\r\nfail = '12 %'\r\n\r\n[[floor]]\r\ncase = 'Bandwidth/Read'\r\nfail = '3000GB/s'\r\n"
+      "[peers]\r\nfail = '12\u00a0%'\r\n\r\n[[floor]]\r\ncase = 'Bandwidth/Read'\r\nfail = '3000GB/s'\r\n"
       "[[floor]]\ncase = 'collective/alltoall/*'\nnodes = 2\nwarn = '40 GB/s'\nleast_size = '1 GiB'\n");
   EXPECT_DOUBLE_EQ(criteria.peers.fail, 0.12);
   EXPECT_DOUBLE_EQ(criteria.peers.warn, 0.035);

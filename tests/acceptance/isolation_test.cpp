@@ -63,8 +63,8 @@ TEST(Isolation, NamesASlowGpuWithWhatIsNeededToActOnIt) {
   EXPECT_EQ(finding.gpus, Parts{"GPU-25"});
   EXPECT_NEAR(*finding.measured / *finding.expected, 0.85, 0.05);
   EXPECT_TRUE(mentions(finding.detail, "3 attempts"));
-  EXPECT_TRUE(
-      mentions(finding.reproduce, "-w n3 -N 1 --ntasks-per-node=8 --gpus-per-node=8 rankbench run --filter '^gemm/"));
+  EXPECT_TRUE(mentions(finding.reproduce,
+                       "-w n3 -N 1 --ntasks-per-node=8 --gpus-per-node=8 rankbench run --suite gemm --filter '^gemm/"));
 }
 
 TEST(Isolation, TellsANodeFromAGpuWithinIt) {

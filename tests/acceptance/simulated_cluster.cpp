@@ -105,9 +105,6 @@ void SimulatedCluster::measure(const std::string& name, const Groups& groups, in
     Groups reporters;
     for (const int rank : group) {
       if (is_soak(name)) reporters.push_back({rank});
-      for (size_t i = 0; suite_of(name) == "p2p" && i < group.size(); ++i) {
-        if (group[i] != rank) reporters.push_back({rank, group[i]});
-      }
     }
     for (const Ranks& ranks : reporters.empty() ? Groups{group} : reporters) {
       Record& record = run.results.emplace_back(record_of(name, ranks, attempt));

@@ -1,4 +1,4 @@
-// The real schedule and verdict on 512 nodes. RANKBENCH_SIMULATIONS=200 gives the figures in the manual.
+// The real schedule and verdict on 512 nodes. RANKBENCH_SIMULATIONS=200 makes it the full 200 trials.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
@@ -14,6 +14,9 @@ namespace {
 constexpr int kNodes = 512;
 constexpr int kGpus = 8;
 constexpr double kGlitchChance = 1e-3;
+
+/// With faults of every kind at once, most cases need retests and some need partners.
+double most_rounds_for(int nodes) { return 16 * std::log2(nodes); }
 
 int count_trials() {
   const char* text = std::getenv("RANKBENCH_SIMULATIONS");
@@ -86,6 +89,7 @@ TEST(Simulation, FindsTheFaultsAndBlamesNoHealthyNode) {
              count_trials(), found, planted, blamed_healthy, most_rounds);
   EXPECT_GE(100 * found, 99 * planted);
   EXPECT_EQ(blamed_healthy, 0);
+  EXPECT_LE(most_rounds, most_rounds_for(kNodes));
 }
 
 TEST(Simulation, HealthyFleetsPass) {
@@ -103,6 +107,16 @@ TEST(Simulation, SmallHealthyFleetsPass) {
     cluster.glitch_chance = kGlitchChance;
     const Verdict verdict = cluster.accept();
     EXPECT_EQ(verdict.status, Outcome::kPass) << "trial " << trial << ": " << join(parts_in(verdict.findings), "; ");
+  }
+}
+
+TEST(Simulation, TheSameShareOfFaultsTakesFewRoundsOnFewNodesToo) {
+  for (const int nodes : {8, 32, 128}) {
+    SimulatedCluster cluster(nodes, kGpus);
+    for (const Fault& fault : draw_faults(nodes, 0)) cluster.add(fault);
+    EXPECT_EQ(cluster.accept().status, Outcome::kFail);
+    fmt::print("{} nodes: {} rounds\n", nodes, cluster.retest_rounds);
+    EXPECT_LE(cluster.retest_rounds, most_rounds_for(nodes)) << nodes << " nodes";
   }
 }
 

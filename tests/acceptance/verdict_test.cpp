@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <sstream>
 
-#include "acceptance/case_names.hpp"
 #include "core/text.hpp"
 #include "results/schema.hpp"
+#include "results/text_report.hpp"
 #include "results/text_verdict.hpp"
 #include "tests/acceptance/simulated_cluster.hpp"
 #include "tests/support/text.hpp"
@@ -43,7 +43,6 @@ TEST(Missing, AnyRequiredResultThatIsAbsentSkippedOrUntimedIsNoPass) {
     run = whole;
     run.results[i].basis = Basis::kShared;
     EXPECT_EQ(verdict_of({run}).status, Outcome::kIncomplete) << name;
-    if (suite_of(name) == "p2p") continue;  // the other direction still covers both ranks
     run.results.erase(run.results.begin() + static_cast<ptrdiff_t>(i));
     EXPECT_TRUE(mentions(join(verdict_of({run}).missing, "\n"), name));
   }
@@ -51,7 +50,7 @@ TEST(Missing, AnyRequiredResultThatIsAbsentSkippedOrUntimedIsNoPass) {
 
 TEST(Missing, ALostRankAnErrorAndAbsentNvmlAreIncompleteAndAFailureOutranksThem) {
   auto run = accepted(2);
-  run.ranks[1].counters.clear();
+  for (RankInfo& rank : run.ranks) rank.inventory = {{"nvml", "it cannot be loaded"}};
   break_record(run.results[0], Status::kError, "out of memory");
   run.info = {.complete = false, .suspect_ranks = {3}};
   const Verdict verdict = verdict_of({run});
@@ -113,6 +112,21 @@ TEST(Verdict, ASavedRunGivesItAgain) {
   const auto journal = parse_journal(journal_start_line(start) + journal_end_line(run.info, run.verdict));
   EXPECT_EQ(to_json(*journal.plan), to_json(*run.plan));
   EXPECT_EQ(journal.verdict->exclude, "n0,n2");
+}
+
+TEST(Verdict, AReportGivesEachShapeOfGroupItsOwnRow) {
+  auto run = accepted(3, {{Part::kNvlink, {0}, 0.5}});
+  run.results.clear();
+  for (const Ranks& group : Groups{{0, 2}, {0, 1, 2, 3}}) {
+    Record& record =
+        run.results.emplace_back(Record{"collective/alltoall/f32/64", "collective", "native", group, {{{"nodes", 2}}}});
+    record.seconds = summarize({1});
+  }
+  const std::string text = render_text(run);
+  EXPECT_TRUE(text.starts_with("FAIL: 1 finding"));
+  EXPECT_TRUE(mentions(text, "/64, 2 ranks on 2 nodes"));
+  EXPECT_TRUE(mentions(text, "/64, 4 ranks on 2 nodes"));
+  EXPECT_FALSE(mentions(text, "ceiling is"));
 }
 
 TEST(Verdict, AHostsNameStaysText) {

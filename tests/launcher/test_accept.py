@@ -1,0 +1,82 @@
+"""`accept` on the CPU ranks of one host."""
+
+import json
+
+from launch import LaunchTest
+
+CPU = ["accept", "--device", "cpu"]
+SMALL_PLAN = """
+[[stage]]
+name = "kernels"
+on = "gpu"
+cases = ["bandwidth/read", "matvec/q4_k/8192x2048"]
+"""
+
+
+class AcceptTest(LaunchTest):
+    def saved(self, name, text):
+        (self.folder / name).write_text(text)
+        return name
+
+    def accept(self, *arguments, **options):
+        """Also holds `judge`, the outcome and the first line to the run's verdict."""
+        process, run = self.measure(*CPU, *arguments, **options)
+        judged = self.launch("judge", self.out, "--json")
+        self.assertEqual(json.loads(judged.stdout), run["verdict"])
+        self.assertEqual((judged.returncode, run["run"]["exit_code"]), (process.returncode,) * 2)
+        for text in (process.stdout, self.launch("report", self.out).stdout):
+            self.assertTrue(text.startswith(run["verdict"]["status"].upper()), text)
+        return run
+
+    def test_one_rank_passes_and_says_that_the_fabric_was_not_covered(self):
+        run = self.accept("--plan", "quick", ranks=None)
+        self.assertIn("(rails)", " ".join(run["verdict"]["not_covered"]))
+        self.assertEqual({record["status"] for record in run["results"]}, {"ok"})
+
+    def test_a_floor_fails_after_retests_and_the_run_keeps_its_criteria(self):
+        criteria = self.saved("criteria.toml", '[[floor]]\ncase = "bandwidth/read"\nfail = "9 TB/s"')
+        run = self.accept(
+            "--plan", self.saved("plan.toml", SMALL_PLAN), "--criteria", criteria, ranks=None, exit_code=1
+        )
+        self.assertEqual([record["attempt"] for record in run["results"]], [1, 2, 3, 1])
+        self.assertEqual(self.launch("judge", self.out, "--criteria", "shipped").returncode, 0)
+
+    def test_too_few_nodes_or_gpus_fail(self):
+        plan = self.saved("plan.toml", SMALL_PLAN)
+        run = self.accept("--plan", plan, "--expect-nodes", 2, "--expect-gpus-per-node", 8, ranks=None, exit_code=1)
+        found = [(item["kind"], item["measured"], item["expected"]) for item in run["verdict"]["findings"]]
+        self.assertEqual(found, [("fleet", 1, 2), ("node", 1, 8)])
+
+    def test_a_hung_rank_leaves_a_verdict_that_is_incomplete(self):
+        plan = self.saved("plan.toml", SMALL_PLAN)
+        criteria = self.saved("criteria.toml", '[peers]\ncpu_noise = "99%"')
+        run = self.accept("--plan", plan, "--criteria", criteria, "--inject", "hang@1", "--timeout", 10, exit_code=3)
+        for part in ("rank 1", "matvec/q4_k/8192x2048"):
+            self.assertIn(part, " ".join(run["verdict"]["missing"]))
+
+    def test_a_dry_run_needs_no_gpu_and_writes_nothing(self):
+        process = self.launch(
+            "accept", "--plan", "standard", "--dry-run", "--expect-nodes", 64, "--expect-gpus-per-node", 8
+        )
+        self.assertEqual(process.returncode, 0, process.stderr)
+        self.assertRegex(process.stdout, r"rails +63 +16128 ")
+        self.assertRegex(process.stdout, r"about \d+ min")
+        self.assertEqual(list(self.folder.iterdir()), [])
+
+    def test_bad_usage_runs_nothing(self):
+        typo = self.saved("typo.toml", SMALL_PLAN.replace("read", "raed"))
+        for arguments, message in (
+            (["accept"], "--device cpu"),
+            (["accept", "--device", "auto"], "never falls back"),
+            ([*CPU, "--plan", "quik"], "quick, standard, burn-in"),
+            ([*CPU, "--plan", typo], "typo.toml, line 5: unknown case"),
+            ([*CPU, "--criteria", typo], "typo.toml, line 2: unknown key"),
+            ([*CPU, "--baseline", "absent"], "cannot read absent"),
+            ([*CPU, "--expect-nodes", 0], "--expect-nodes"),
+            ([*CPU, "--soak", 60], "with its unit"),
+        ):
+            with self.subTest(arguments):
+                process = self.launch(*arguments, "--out", "out", ranks=2)
+                self.assertEqual((process.returncode, process.stdout), (2, ""))
+                self.assertEqual(process.stderr.count(message), 1, process.stderr)
+                self.assertFalse((self.folder / "out").exists())
