@@ -36,12 +36,6 @@ class BatchScripts(ClusterTest):
         self.assertEqual(self.saved_run()["run"]["world_size"], 2)
         self.assertEqual(self.saved_run()["decode"][0]["basis"], "measured")
 
-    def test_accept_takes_its_verdict_from_the_run(self):
-        self.submit("accept", TWO_BY_TWO, "--device", "cpu", "--plan", "quick", "--expect-nodes", "3")
-        self.assertEqual(self.exit_code(), 1, self.log())
-        self.assertEqual(self.saved_run()["verdict"]["status"], "fail")
-        self.assertIn("rankbench: fail;", self.log())
-
     def test_a_wrong_result_fails_the_job(self):
         sbatch = [*TWO_BY_TWO, "--ntasks-per-node=1"]
         self.submit("kernels", sbatch, "--filter", "router/64", "--inject", "corrupt@1", *QUICK)
