@@ -26,21 +26,23 @@ std::set<int> settled_ranks(const Isolation& isolation, int retests) {
   return ranks;
 }
 
-/// Collects one round for the suspects of one inquiry. What does not fit is asked for again next time.
+/// Adds to a round for the suspects of one inquiry. What does not fit is asked for again next time.
 class Retests {
  public:
-  Retests(const Inquiry& inquiry, const Isolation& isolation, int retests)
-      : inquiry_(inquiry), isolation_(isolation), fleet_(isolation.fleet), retests_(retests) {}
+  Retests(const Inquiry& inquiry, const Isolation& isolation, int retests, Groups& round)
+      : inquiry_(inquiry), isolation_(isolation), fleet_(isolation.fleet), retests_(retests), round_(round) {
+    for (const Ranks& group : round) busy_.insert(group.begin(), group.end());
+  }
 
   /// As planned, with the suspect's whole node at work: alone, a GPU has the host's links and cooling to itself.
-  Groups repeat(RequiredCase item, const std::set<int>& settled) {
+  void repeat(RequiredCase item, const std::set<int>& settled) {
     std::set<int> nodes;
     for (const Subject* suspect : inquiry_.suspects) {
       if (is_confirmed(*suspect, retests_) || suspect->touches(settled)) continue;
       nodes.insert(fleet_.node_of(suspect->ranks.front()));
       if (item.scope == Scope::kGpuPairs) add(suspect->ranks);
     }
-    if (nodes.empty()) return {};
+    if (nodes.empty()) return;
     if (item.scope == Scope::kJob) item.scope = Scope::kNode;
     for (const Groups& groups : planned_groups(item, fleet_)) {
       for (const Ranks& group : groups) {
@@ -48,10 +50,9 @@ class Retests {
         if (nodes.contains(fleet_.node_of(group.front())) || !inquiry_.peers->device->is_gpu()) add(group);
       }
     }
-    return round_;
   }
 
-  Groups isolate() {
+  void isolate() {
     for (const Peers& peers : isolation_.peers) {
       if (peers.name != inquiry_.peers->name) continue;
       for (const Subject& subject : peers.members) tried_.insert(subject.ranks);
@@ -77,7 +78,6 @@ class Retests {
     }
     for (const auto& [endpoint, count] : confirmed_groups) find_partner(endpoint, count);
     for (const Subject* subject : inquiry_.explained) try_without_culprits(*subject);
-    return round_;
   }
 
  private:
@@ -142,7 +142,7 @@ class Retests {
   int retests_;
   std::set<Ranks> tried_;
   std::set<int> busy_;
-  Groups round_;
+  Groups& round_;
 };
 
 int last_attempt(const Run& run, const std::string& name, const Groups& groups) {
@@ -160,20 +160,19 @@ int last_attempt(const Run& run, const std::string& name, const Groups& groups) 
 
 std::vector<Round> retest_rounds(const Run& run, const Isolation& isolation) {
   const std::vector<RequiredCase>& cases = run.plan->cases;
-  std::vector<Round> rounds;
-  std::set<std::string_view> names;
   const std::set<int> settled = settled_ranks(isolation, run.plan->retests);
+  std::map<int, Groups> by_item;
   for (const Inquiry& inquiry : isolation.inquiries) {
-    const std::string& name = inquiry.peers->name;
-    const auto item = std::ranges::find(cases, name, &RequiredCase::name);
-    if (item == cases.end() || names.contains(name)) continue;
-    Retests retests(inquiry, isolation, run.plan->retests);
-    Groups groups = is_fabric(name) ? retests.isolate() : retests.repeat(*item, settled);
+    const auto item = std::ranges::find(cases, inquiry.peers->name, &RequiredCase::name);
+    if (item == cases.end()) continue;
+    Retests retests(inquiry, isolation, run.plan->retests, by_item[static_cast<int>(item - cases.begin())]);
+    is_fabric(item->name) ? retests.isolate() : retests.repeat(*item, settled);
+  }
+  std::vector<Round> rounds;
+  for (auto& [item, groups] : by_item) {
     if (groups.empty()) continue;
-    const int attempt = last_attempt(run, name, groups) + 1;
-    if (attempt > kMostAttempts) continue;
-    names.insert(name);
-    rounds.push_back({static_cast<int>(item - cases.begin()), attempt, std::move(groups)});
+    const int attempt = last_attempt(run, cases[item].name, groups) + 1;
+    if (attempt <= kMostAttempts) rounds.push_back({item, attempt, std::move(groups)});
   }
   return rounds;
 }
