@@ -45,7 +45,7 @@ class Communicator {
   /// Runs `calls`, which NCCL then launches as one. MPI takes them in turn.
   virtual void aggregate(const Launch& calls) { calls(); }
 
-  /// Memory of the kind that the library moves fastest. Drop it before the communicator.
+  /// Memory of the kind that the library moves fastest.
   virtual std::shared_ptr<void> allocate(Device& device, int64_t bytes) {
     return device.allocate(bytes, MemoryKind::kDevice);
   }

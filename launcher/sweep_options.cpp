@@ -133,6 +133,7 @@ SweepOptions read_sweep_options(const Flags& flags, const SweepEnvironment& envi
   SweepOptions options{.collective = read_collective(flags)};
   refuse_unsupported_flags(flags, options.collective, world_size);
   options.sizes = read_sizes(flags);
+  if (flags.has("stepbytes") && options.sizes.step_factor > 1) options.notices.emplace_back("-f overrides -i");
   options.method = read_method(flags);
   options.sizes.iterations = options.method.iterations;
   options.cycles = sweep_integer(flags, "run_cycles", 0, INT32_MAX).value_or(1);

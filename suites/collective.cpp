@@ -16,6 +16,9 @@ namespace {
 
 constexpr int64_t kMostCheckedTerms = 1 << 24;  // beyond that, a sample of the sums is checked
 
+// Only every so many calls does NCCL drop what an earlier case's graphs registered, maybe at this case's addresses.
+constexpr int kCallsToForgetGraphs = 11;
+
 /// From the size alone, since every rank must make the same number of calls.
 int calls_a_sample(int64_t bytes, const Bench& bench) {
   const int64_t sample_bytes = bench.machine.on_gpus ? kGiB : 16 * kMiB;
@@ -85,6 +88,7 @@ class AnyCollective final : public Workload {
   [[nodiscard]] Work work() const override { return {exchange_.bytes(), 0, exchange_.calls(), Limit::kLink}; }
 
   Check check(bool corrupt) override {
+    for (int call = 0; call < kCallsToForgetGraphs; ++call) line_up_();
     exchange_.reset();
     exchange_.call_unchecked(0);  // libraries connect at first use, which they should not do inside a recording
     for (const bool last : {false, true}) {

@@ -4,8 +4,6 @@
 #include <chrono>
 #include <numeric>
 
-#include "suites/exchange.hpp"
-
 namespace rankbench {
 namespace {
 
@@ -25,13 +23,13 @@ Exchange::Shape shape_of(const SweepMethod& method, int64_t bytes, int64_t most_
 class SweepStep final : public Workload {
  public:
   SweepStep(const Params& params, const Bench& bench, Team& team, const SweepMethod& method, int64_t most_bytes,
-            int64_t& wrong_elements)
+            const Exchange::Buffers& buffers, int64_t& wrong_elements)
       : method_(method),
         device_(bench.device),
         team_(team),
         timed_(bench.timed),
         wrong_elements_(wrong_elements),
-        exchange_(params, bench, team, shape_of(method, params.integer("bytes"), most_bytes)) {}
+        exchange_(params, bench, team, shape_of(method, params.integer("bytes"), most_bytes), buffers) {}
 
   [[nodiscard]] Work work() const override { return {exchange_.bytes(), 0, exchange_.calls() * runs(), Limit::kLink}; }
 
@@ -183,7 +181,13 @@ double average_of(const std::vector<double>& seconds, Average average) {
 }
 
 std::unique_ptr<Workload> SweepSuite::build(const Case& item, Bench& bench, Team& team) const {
-  return std::make_unique<SweepStep>(item.params, bench, team, method_, most_bytes_, wrong_elements_);
+  // Kept, as nccl-tests keeps them, since what a graph registered with NCCL outlives it. MPI's are not: a call that
+  // was abandoned may still write to them.
+  if (bench.machine.on_gpus && !buffers_.received) {
+    const auto allocate = [&](int sizes) { return team.communicator().allocate(bench.device, sizes * most_bytes_); };
+    buffers_ = {allocate(1), allocate(method_.checks > 0 ? 2 : 1)};
+  }
+  return std::make_unique<SweepStep>(item.params, bench, team, method_, most_bytes_, buffers_, wrong_elements_);
 }
 
 Case SweepSuite::with_method(Case item) const {

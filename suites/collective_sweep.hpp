@@ -2,6 +2,7 @@
 #pragma once
 
 #include "suites/collective.hpp"
+#include "suites/exchange.hpp"
 
 namespace rankbench {
 
@@ -47,6 +48,7 @@ class SweepSuite final : public Suite {
  private:
   SweepMethod method_;
   int64_t most_bytes_;
+  mutable Exchange::Buffers buffers_;  // on a GPU, of all cases
   mutable int64_t wrong_elements_ = 0;
 };
 

@@ -30,12 +30,12 @@ Verified verify_pattern(Device& device, const Pattern& pattern, const Slots& slo
   return {comparison.result(), found.count};
 }
 
-Exchange::Exchange(const Params& params, const Bench& bench, Team& team, Shape shape)
-    : Exchange(collective_case_of(params), bench.device, team.communicator(), team.group(), bench.options.seed, shape) {
-}
+Exchange::Exchange(const Params& params, const Bench& bench, Team& team, Shape shape, Buffers buffers)
+    : Exchange(collective_case_of(params), bench.device, team.communicator(), team.group(), bench.options.seed, shape,
+               std::move(buffers)) {}
 
 Exchange::Exchange(const CollectiveCase& item, Device& device, Communicator& communicator, const Group& group,
-                   uint64_t seed, Shape shape)
+                   uint64_t seed, Shape shape, Buffers buffers)
     : item_(item),
       device_(device),
       communicator_(communicator),
@@ -45,11 +45,12 @@ Exchange::Exchange(const CollectiveCase& item, Device& device, Communicator& com
       size_(collective_size(item.collective, item.bytes, type_.bytes, group.size())),
       payload_(item, group.size(), seed),
       input_(device, type_.bytes, payload_.input(rank_)),
-      output_(device, type_.bytes, payload_.output(rank_)) {
+      output_(device, type_.bytes, payload_.output(rank_)),
+      buffers_(std::move(buffers)) {
   if (size_.bytes == 0) throw Unsupported("the size rounds down to 0, so there is nothing to send");
   if (item.root >= group.size()) throw Unsupported(fmt::format("the group has no rank {} to be the root", item.root));
-  if (!item.in_place || overlap_is_undefined()) sent_ = communicator.allocate(device, shape.slots * size_.bytes);
-  received_ = communicator.allocate(device, output_slots() * size_.bytes);
+  if (!buffers_.sent && uses_sent()) buffers_.sent = communicator.allocate(device, shape.slots * size_.bytes);
+  if (!buffers_.received) buffers_.received = communicator.allocate(device, output_slots() * size_.bytes);
   for (int slot = 0; slot < output_slots(); ++slot) launches_.push_back(prepare(slot));
 }
 
@@ -58,14 +59,14 @@ bool Exchange::overlap_is_undefined() const {
 }
 
 uint8_t* Exchange::input_of(int slot) const {
-  if (!item_.in_place) return at(sent_, slot % shape_.slots * size_.bytes);
+  if (!item_.in_place) return at(buffers_.sent, slot % shape_.slots * size_.bytes);
   const bool is_share = payload_.divides_output() && !payload_.divides_input();
-  return at(received_, slot * size_.bytes + (is_share ? rank_ * size_.count * type_.bytes : 0));
+  return at(buffers_.received, slot * size_.bytes + (is_share ? rank_ * size_.count * type_.bytes : 0));
 }
 
 uint8_t* Exchange::output_of(int slot) const {
   const bool is_share = item_.in_place && payload_.divides_input() && !payload_.divides_output();
-  return at(received_, slot * size_.bytes + (is_share ? rank_ * size_.count * type_.bytes : 0));
+  return at(buffers_.received, slot * size_.bytes + (is_share ? rank_ * size_.count * type_.bytes : 0));
 }
 
 Launch Exchange::prepare(int slot) const {
@@ -76,20 +77,22 @@ Launch Exchange::prepare(int slot) const {
   // calls here but the last, which keeps the copy's share of the time small.
   const bool is_last = shape_.checked && slot == output_slots() - 1;
   if (!overlap_is_undefined() || (device_.info().is_gpu() && !is_last)) return communicator_.prepare(call);
-  void* aside = at(sent_, slot % shape_.slots * size_.bytes);
+  void* aside = at(buffers_.sent, slot % shape_.slots * size_.bytes);
   call.from = aside;
   return in_sequence({device_.prepare(Transfer{input_of(slot), aside, size_.bytes}), communicator_.prepare(call)});
 }
 
 void Exchange::register_buffers(Registration kind) {
   if (kind == Registration::kNone) return;
-  if (sent_) registrations_.push_back(communicator_.register_memory({sent_.get(), shape_.slots * size_.bytes}, kind));
-  registrations_.push_back(communicator_.register_memory({received_.get(), output_slots() * size_.bytes}, kind));
+  if (uses_sent())
+    registrations_.push_back(communicator_.register_memory({buffers_.sent.get(), shape_.slots * size_.bytes}, kind));
+  registrations_.push_back(
+      communicator_.register_memory({buffers_.received.get(), output_slots() * size_.bytes}, kind));
 }
 
 void Exchange::reset() {
   turn_ += shape_.slots;
-  device_.fill(received_.get(), 0xFF, output_slots() * size_.bytes);
+  device_.fill(buffers_.received.get(), 0xFF, output_slots() * size_.bytes);
   input_.fill({input_of(0), size_.count, shape_.slots, size_.bytes, turn_});
   if (item_.in_place && shape_.checked)
     input_.fill({input_of(shape_.slots), size_.count, shape_.slots, size_.bytes, turn_});

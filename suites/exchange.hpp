@@ -25,10 +25,16 @@ class Exchange {
     bool checked = true;
   };
 
+  /// Memory to use in place of its own.
+  struct Buffers {
+    std::shared_ptr<void> sent;      // for `slots` sizes; in place, only to set an input aside
+    std::shared_ptr<void> received;  // for twice as many, if calls are checked
+  };
+
   /// `params` are those of `collective_case`. Does not communicate.
-  Exchange(const Params& params, const Bench& bench, Team& team, Shape shape);
+  Exchange(const Params& params, const Bench& bench, Team& team, Shape shape, Buffers buffers = {});
   Exchange(const CollectiveCase& item, Device& device, Communicator& communicator, const Group& group, uint64_t seed,
-           Shape shape);
+           Shape shape, Buffers buffers = {});
 
   [[nodiscard]] Collective collective() const { return item_.collective; }
   [[nodiscard]] int64_t bytes() const { return size_.bytes; }
@@ -53,6 +59,7 @@ class Exchange {
 
  private:
   [[nodiscard]] bool overlap_is_undefined() const;
+  [[nodiscard]] bool uses_sent() const { return !item_.in_place || overlap_is_undefined(); }
   [[nodiscard]] int output_slots() const { return shape_.slots * (shape_.checked ? 2 : 1); }
   [[nodiscard]] uint8_t* input_of(int slot) const;
   [[nodiscard]] uint8_t* output_of(int slot) const;
@@ -68,10 +75,9 @@ class Exchange {
   Payload payload_;
   Pattern input_;
   Pattern output_;
-  std::shared_ptr<void> sent_;      // `slots` of them; in place, only to set an input aside
-  std::shared_ptr<void> received_;  // as many again for the checked calls
+  Buffers buffers_;
   std::vector<std::shared_ptr<void>> registrations_;
-  std::vector<Launch> launches_;  // one for each slot of `received_`
+  std::vector<Launch> launches_;  // one for each slot that receives
   int64_t turn_ = 0;
 };
 

@@ -48,6 +48,8 @@ class PeerSuite final : public Suite {
     return "GPU-to-GPU copies for each pair of a node, from its lower rank and in reverse";
   }
 
+  [[nodiscard]] bool must_be_named() const override { return true; }
+
   [[nodiscard]] std::vector<Case> cases(const RunOptions& /*options*/, const Machine& machine) const override {
     std::vector<Case> cases;
     for (const auto& [kind, bytes] : {std::pair{"bandwidth", 256 * kMiB}, {"latency", 16}}) {

@@ -1,9 +1,11 @@
 // Run under mpirun. Only EXPECT is used, since a rank that left a test early would strand the others.
 #include "suites/exchange.hpp"
 
+#include "kernels/peer/peer_memory.hpp"
 #include "suites/collective.hpp"
 #include "suites/p2p.hpp"
 #include "tests/collectives/team_test.hpp"
+#include "tests/support/text.hpp"
 
 namespace rankbench {
 namespace {
@@ -158,6 +160,9 @@ TEST_P(CollectivesAcrossRanks, PeerCopiesAreCheckedAndTimedOnGpusOnly) {
   std::vector<Case> cases = p2p_cases(bench());
   suite->set_up(cases, bench());
   cases.resize(4);
+  if (GetParam() == "cuda") {
+    EXPECT_TRUE(mentions(obstacle_to_peer(device().info(), "GPU-of-another-node"), "not visible"));
+  }
   for (const Case& item : cases) {
     const Record record = run(*suite, item);
     const bool copies = GetParam() == "cuda" && world_.rank() < 2;

@@ -43,7 +43,8 @@ TEST_P(SweepAcrossRanks, TimedCallsThatGoWrongAfterAGoodCheckAreCaught) {
   RunOptions other_seed = bench().options;
   ++other_seed.seed;
   Bench other{other_seed, bench().machine, world_, bench().watchdog, device(), bench().teams};
-  const std::unique_ptr<Workload> stray = suite.build(item, other, team);
+  const SweepSuite other_suite({.iterations = 2}, 1024);
+  const std::unique_ptr<Workload> stray = other_suite.build(item, other, team);
   EXPECT_TRUE(passes(usual->check(false)));
   EXPECT_TRUE(passes(stray->check(false)));
   Workload& timed = world_.rank() == 0 ? *stray : *usual;
