@@ -29,6 +29,14 @@ void leave_out_common_endpoint(std::vector<Timed>& rising, const Fleet& fleet, d
   }
 }
 
+/// CPU ranks run faster in a smaller job, and must not make those of the first run look slow.
+void leave_out_later_runs(std::vector<Timed>& all) {
+  const auto is_later = [](const Timed& timed) {
+    return timed.subject->first.record->params.values.contains(kFromLaterRun);
+  };
+  if (!std::ranges::all_of(all, is_later)) std::erase_if(all, is_later);
+}
+
 class Grader {
  public:
   Grader(const Peers& peers, const std::set<int>& culprits, const Fleet& fleet, const Standards& standards)
@@ -38,6 +46,7 @@ class Grader {
         timed_.push_back({&subject, subject.first.rate});
     }
     if (timed_.empty()) return;
+    if (!peers.device->is_gpu()) leave_out_later_runs(timed_);
     std::ranges::sort(timed_, {}, &Timed::rate);
     long_enough_ = middle().subject->first.record->seconds->median >= criteria().shortest;
     if (long_enough_ && !peers.mixed_models && peers.members.size() > 1) set_reference();

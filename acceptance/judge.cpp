@@ -132,7 +132,10 @@ Verdict judge(std::vector<Run> runs, const Standards& standards) {
   Run merged;
   std::vector<Gap> gaps;
   for (Run& run : runs) {
-    if (!merged.ranks.empty()) renumber_ranks(run, merged.ranks);
+    if (!merged.ranks.empty()) {
+      renumber_ranks(run, merged.ranks);
+      for (Record& record : run.results) record.params.values[kFromLaterRun] = true;
+    }
     fill_gaps(gaps, run);
     std::ranges::move(find_gaps(run, Isolation(run, standards)), std::back_inserter(gaps));
     drop_repaired_groups(merged, run, standards);

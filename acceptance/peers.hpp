@@ -23,6 +23,9 @@ struct Assessment {
   [[nodiscard]] bool is_sound() const { return grade == Grade::kGood || recovered; }
 };
 
+/// A param that marks the records of all but the first of several runs.
+constexpr const char* kFromLaterRun = "from_later_run";
+
 struct Timing {
   const Record* record = nullptr;
   double rate = 0;

@@ -7,8 +7,7 @@ namespace rankbench::acceptance {
 namespace {
 
 constexpr size_t kPartnersToTry = 3;
-constexpr int kMostAttempts =
-    100;  // of one case on one rank, so that a fabric that is bad all over still gets a verdict
+constexpr int kMostAttempts = 100;  // of a case on a rank, so that a fabric that is bad all over gets a verdict
 
 /// A wrong result or a hang needs no second showing.
 bool is_confirmed(const Subject& subject, int retests) {

@@ -62,6 +62,18 @@ TEST(Rules, ACpuRankFailsOnlyIfItsBestSampleIsUnderHalf) {
   EXPECT_EQ(parts_in(verdict_of(run).findings), Parts{"gpu n6 [6]"});
 }
 
+TEST(Rules, CpuRanksOfALaterRunAreHeldToThoseOfTheFirstAndNotTheReverse) {
+  const auto after_rerun_at = [](const std::vector<double>& rates) {
+    std::vector runs{run_at({100, 1000, 1000, 1000}), run_at(rates)};
+    for (auto& run : runs) {
+      for (RankInfo& rank : run.ranks) rank.device = {"cpu", "Xeon"};
+    }
+    return judge(runs, {shipped_criteria()}).exclude;
+  };
+  EXPECT_EQ(after_rerun_at({3000, 3000}), "");
+  EXPECT_EQ(after_rerun_at({100}), "n0");
+}
+
 TEST(Rules, FloorsHoldForOneGpuButNotForASlice) {
   EXPECT_EQ(verdict_of(run_at({3.11e12}, "bandwidth/read")).warnings.size(), 0);
   auto run = run_at({3.2e12 / 1.3}, "bandwidth/read");

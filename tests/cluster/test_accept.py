@@ -32,6 +32,10 @@ class AcceptAcrossNodes(ClusterTest):
         )
         return verdict
 
+    def reproduce(self, finding):
+        path = os.path.dirname(BINARY) + os.pathsep + os.environ["PATH"]
+        return self.launch("sh", "-c", finding["reproduce"], PATH=path).stdout
+
     def test_healthy_nodes_pass_under_the_batch_script(self):
         sbatch = ["sbatch", "--wait", "--parsable", "--nodes=2", "--gpus-per-node=2", ROOT / "slurm/accept.sbatch"]
         job = self.launch(*sbatch, *ACCEPT[2:], "--expect-nodes", 2, "--expect-gpus-per-node", 2, RANKBENCH=BINARY)
@@ -52,13 +56,13 @@ class AcceptAcrossNodes(ClusterTest):
         verdict = self.accept(MPIRUN, "--inject", "corrupt@1", exit_code=1)
         (finding,) = verdict["findings"]
         self.assertEqual((finding["kind"], finding["hosts"], finding["ranks"]), ("gpu", ["n1"], [1]))
-        path = os.path.dirname(BINARY) + os.pathsep + os.environ["PATH"]
-        self.assertIn(finding["case"], self.launch("sh", "-c", finding["reproduce"], PATH=path).stdout)
+        self.assertIn(finding["case"], self.reproduce(finding))
 
     def test_a_dead_link_is_traced_to_its_node_and_the_rest_still_run(self):
         (self.folder / "rails.toml").write_text(RAILS)
         verdict = self.accept(FOUR_NODES, "--plan", "rails.toml", "--inject", "stall@1", "--timeout", 4, exit_code=1)
         self.assertEqual([(item["kind"], item["rule"]) for item in verdict["findings"]], [("node", "error")])
         self.assertEqual((verdict["exclude"], verdict["pairs_tested"], verdict["missing"]), ("n2", 6, []))
+        self.assertIn("Collective test concluded", self.reproduce(verdict["findings"][0]))
         last = self.saved_run()["results"][-1]
         self.assertEqual((last["ranks"], last["status"]), ([0, 2, 3], "ok"))
