@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/errors.hpp"
 
@@ -43,6 +44,21 @@ std::vector<std::string> Fleet::hosts_of(const Ranks& ranks) const {
   std::vector<std::string> hosts;
   for (const Ranks& part : by_node(ranks)) hosts.push_back((*this)[part.front()].host);
   return hosts;
+}
+
+std::vector<std::string> Fleet::slurm_names_of(const Ranks& ranks) const {
+  const auto name_of_node = [&](const Ranks& node) {
+    const RankInfo& rank = (*this)[node.front()];
+    const auto name = rank.environment.find(kSlurmNodeName);
+    return name != rank.environment.end() ? name->second : rank.host;
+  };
+  // A launcher that exports the first node's environment gives every node its name.
+  std::set<std::string> distinct;
+  for (const Ranks& node : nodes_) distinct.insert(name_of_node(node));
+  if (distinct.size() < nodes_.size()) return hosts_of(ranks);
+  std::vector<std::string> names;
+  for (const Ranks& part : by_node(ranks)) names.push_back(name_of_node(part));
+  return names;
 }
 
 Ranks joined(const std::vector<Ranks>& groups) {

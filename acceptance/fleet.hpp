@@ -10,6 +10,8 @@ namespace rankbench::acceptance {
 
 using Ranks = std::vector<int>;
 
+constexpr const char* kSlurmNodeName = "SLURMD_NODENAME";
+
 class Fleet {
  public:
   explicit Fleet(const std::vector<RankInfo>& ranks);
@@ -28,6 +30,9 @@ class Fleet {
   [[nodiscard]] std::vector<Ranks> by_node(const Ranks& ranks) const;
   [[nodiscard]] int count_nodes(const Ranks& ranks) const;
   [[nodiscard]] std::vector<std::string> hosts_of(const Ranks& ranks) const;
+
+  /// What Slurm calls those hosts, where the run says; it refuses any other name.
+  [[nodiscard]] std::vector<std::string> slurm_names_of(const Ranks& ranks) const;
 
  private:
   struct Seat {

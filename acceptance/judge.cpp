@@ -19,7 +19,7 @@ std::string hosts_to_exclude(const std::vector<Finding>& findings, const Fleet& 
   for (const Finding& finding : findings) {
     if (finding.kind == Culprit::kGpu || finding.kind == Culprit::kNode) ranks.push_back(finding.ranks.front());
   }
-  return join(fleet.hosts_of(ranks), ",");
+  return join(fleet.slurm_names_of(ranks), ",");
 }
 
 void add_notes(const Run& run, const Standards& standards, Verdict& verdict) {

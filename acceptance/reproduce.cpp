@@ -27,7 +27,8 @@ std::string launcher_for(const Ranks& ranks, int tasks_a_node, const Fleet& flee
   // A log does not say, and most clusters have Slurm.
   if (is_from_log(first) || first.environment.contains("SLURM_JOB_ID")) {
     return fmt::format(
-        "srun --mpi=pmix -w {} -N {} --ntasks-per-node={}{}", shell_word(join(hosts, ",")), hosts.size(), tasks_a_node,
+        "srun --mpi=pmix -w {} -N {} --ntasks-per-node={}{}", shell_word(join(fleet.slurm_names_of(ranks), ",")),
+        hosts.size(), tasks_a_node,
         first.device.is_gpu() ? fmt::format(" --gpus-per-node={}", count_gpus_on_node(first.rank, fleet)) : "");
   }
   for (std::string& host : hosts) host += fmt::format(":{}", tasks_a_node);

@@ -89,8 +89,15 @@ int accept(const Job& job) {
     casebook.emplace(options.plan, measurement.bench());
   });
   const Requirements& requirements = options.plan.requirements;
+  const char* own_node = std::getenv(kSlurmNodeName);
+  const std::vector<std::string> slurm_nodes = job.world.gather(own_node != nullptr ? own_node : "");
   measurement.start(count_planned_rounds(job, requirements, measurement.seated().ranks),
-                    verdict_reporting(options.standards), [&](Run& run) { run.plan = requirements; });
+                    verdict_reporting(options.standards), [&](Run& run) {
+                      run.plan = requirements;
+                      for (RankInfo& rank : run.ranks) {
+                        if (!slurm_nodes[rank.rank].empty()) rank.environment[kSlurmNodeName] = slurm_nodes[rank.rank];
+                      }
+                    });
   run_rounds(job, measurement, *casebook, options);
   return measurement.finish();
 }

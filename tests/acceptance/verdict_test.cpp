@@ -129,6 +129,14 @@ TEST(Verdict, AReportGivesEachShapeOfGroupItsOwnRow) {
   EXPECT_FALSE(mentions(text, "ceiling is"));
 }
 
+TEST(Verdict, ExcludesBySlurmsNamesUnlessAllNodesClaimTheSame) {
+  auto run = accepted(3, {{Part::kMemory, {2}, 0.5}});
+  for (RankInfo& rank : run.ranks) rank.environment[kSlurmNodeName] = "gpu-" + rank.host;
+  EXPECT_EQ(verdict_of({run}).exclude, "gpu-n1");
+  for (RankInfo& rank : run.ranks) rank.environment[kSlurmNodeName] = "gpu-n0";
+  EXPECT_EQ(verdict_of({run}).exclude, "n1");
+}
+
 TEST(Verdict, AHostsNameStaysText) {
   auto run = accepted(3, {{Part::kMemory, {0}, 0.5}});
   run.ranks[0].host = run.ranks[1].host = "a;$(b)\x1b[2J";

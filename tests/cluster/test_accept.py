@@ -60,9 +60,10 @@ class AcceptAcrossNodes(ClusterTest):
 
     def test_a_dead_link_is_traced_to_its_node_and_the_rest_still_run(self):
         (self.folder / "rails.toml").write_text(RAILS)
-        verdict = self.accept(FOUR_NODES, "--plan", "rails.toml", "--inject", "stall@1", "--timeout", 4, exit_code=1)
+        verdict = self.accept(FOUR_NODES, "--plan", "rails.toml", "--inject", "stall@2", "--timeout", 4, exit_code=1)
         self.assertEqual([(item["kind"], item["rule"]) for item in verdict["findings"]], [("node", "error")])
-        self.assertEqual((verdict["exclude"], verdict["pairs_tested"], verdict["missing"]), ("n2", 6, []))
+        self.assertEqual((verdict["exclude"], verdict["pairs_tested"], verdict["missing"]), ("n3", 6, []))
+        self.assertEqual(verdict["findings"][0]["hosts"], ["gpu.rack1"])  # which Slurm calls n3
         self.assertIn("Collective test concluded", self.reproduce(verdict["findings"][0]))
         last = self.saved_run()["results"][-1]
-        self.assertEqual((last["ranks"], last["status"]), ([0, 2, 3], "ok"))
+        self.assertEqual((last["ranks"], last["status"]), ([0, 1, 3], "ok"))
