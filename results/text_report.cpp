@@ -7,6 +7,7 @@
 
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "results/text_p2p.hpp"
 #include "results/text_table.hpp"
 #include "results/text_verdict.hpp"
 
@@ -167,6 +168,7 @@ std::string render_text(const Run& run) {
     text += "Times are across ranks; ceiling is the share of each device's read bandwidth in this run.\n";
   }
   text += render_formats(cases);
+  text += render_peer_matrices(run);
   if (const std::string problems = render_problems(cases, hosts); !problems.empty()) text += "\n" + problems;
   text += "\n" + render_outcome(run, cases.size(), hosts);
   const bool on_gpus = !run.ranks.empty() && run.ranks.front().device.is_gpu();
