@@ -15,7 +15,7 @@ std::vector<Finding> findings_on_gpus(const Ranks& ranks, const Fleet& fleet);
 std::string command_for(const Record& record, const Ranks& ranks, const Fleet& fleet);
 
 /// One that takes their inventory again.
-std::string inventory_command_for(const Ranks& ranks, const Fleet& fleet);
+std::string quick_plan_command_for(const Ranks& ranks, const Fleet& fleet);
 
 /// Speed, wrong results and broken groups: one finding for each bad part.
 void add_measured_findings(const Isolation& isolation, Verdict& verdict);

@@ -50,7 +50,7 @@ void add_odd_digests(const Peers& peers, const Fleet& fleet, Verdict& verdict) {
         finding.detail = fmt::format("the same inputs gave {} on {} and {} on {}", digest, describe_ranks(ranks), usual,
                                      counted(majority.size(), "other"));
         const Ranks compared = tied ? both : joined({finding.ranks, {*majority.begin()}});
-        finding.reproduce = command_for(*peers.members.front().attempts.front(), compared, fleet);
+        finding.reproduce = quick_plan_command_for(compared, fleet);  // `run` compares no digests
         add_corruption(std::move(finding), verdict.findings);
       }
     }

@@ -31,7 +31,7 @@ void add_counts(const Requirements& plan, const Fleet& fleet, Verdict& verdict) 
     finding.measured = nodes;
     finding.expected = plan.nodes;
     finding.detail = "the job is not the size that --expect-nodes gives";
-    finding.reproduce = fmt::format("{} --expect-nodes {}", inventory_command_for(finding.ranks, fleet), plan.nodes);
+    finding.reproduce = fmt::format("{} --expect-nodes {}", quick_plan_command_for(finding.ranks, fleet), plan.nodes);
     verdict.findings.push_back(finding);
   }
   std::map<size_t, int, std::greater<>> nodes_by_count;
@@ -49,7 +49,7 @@ void add_counts(const Requirements& plan, const Fleet& fleet, Verdict& verdict) 
     finding.expected = expected;
     finding.detail = fmt::format("distinct devices with a rank, against {}",
                                  plan.gpus_per_node > 0 ? "--expect-gpus-per-node" : "most nodes");
-    finding.reproduce = fmt::format("{} --expect-gpus-per-node {}", inventory_command_for(node, fleet), expected);
+    finding.reproduce = fmt::format("{} --expect-gpus-per-node {}", quick_plan_command_for(node, fleet), expected);
     // On CPUs the count is the launcher's choice, not the node's.
     const bool fails = plan.gpus_per_node > 0 || fleet[node.front()].device.is_gpu();
     (fails ? verdict.findings : verdict.warnings).push_back(finding);
@@ -66,7 +66,7 @@ void add_differences(const std::vector<RankInfo>& ranks, const Fleet& fleet, Ver
       finding.rule = "inventory";
       finding.detail = fmt::format("'{}', where {} have '{}'", difference.value,
                                    difference.tied ? "as many others" : "most", difference.usual);
-      finding.reproduce = inventory_command_for(joined({finding.ranks, {usual->rank}}), fleet);
+      finding.reproduce = quick_plan_command_for(joined({finding.ranks, {usual->rank}}), fleet);
       verdict.findings.push_back(std::move(finding));
     }
   }
@@ -81,7 +81,7 @@ void add_counters(const RankInfo& rank, const Fleet& fleet, Verdict& verdict) {
     finding.measured = count;
     finding.expected = 0;
     finding.detail = "as NVML read it before the run";
-    finding.reproduce = inventory_command_for({rank.rank}, fleet);
+    finding.reproduce = quick_plan_command_for({rank.rank}, fleet);
     (std::ranges::count(kFailingCounters, name) > 0 ? verdict.findings : verdict.warnings).push_back(finding);
   }
 }

@@ -104,7 +104,7 @@ std::string command_for(const Record& record, const Ranks& ranks, const Fleet& f
   return own_gpus ? on_own_gpus(ranks, command, fleet) : on_whole_nodes(ranks, command, fleet);
 }
 
-std::string inventory_command_for(const Ranks& ranks, const Fleet& fleet) {
+std::string quick_plan_command_for(const Ranks& ranks, const Fleet& fleet) {
   return on_whole_nodes(ranks, "rankbench accept --plan quick" + device_flag(fleet[ranks.front()]), fleet);
 }
 

@@ -132,6 +132,7 @@ TEST(Rules, TheOddDigestIsNamedAndATieExcludesNobody) {
     return verdict_of(run);
   };
   EXPECT_EQ(parts_in(with_digests({"a1", "ff", "ff"}).findings), Parts{"gpu n0 [0]"});
+  EXPECT_TRUE(mentions(with_digests({"a1", "ff", "ff"}).findings.at(0).reproduce, "rankbench accept --plan quick"));
   EXPECT_EQ(parts_in(with_digests({"a1", "ff"}).findings), Parts{"fleet"});
   EXPECT_TRUE(mentions(join(with_digests({"a1"}).not_covered, "\n"), "no other device"));
 }
