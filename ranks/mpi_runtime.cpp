@@ -8,6 +8,7 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "ranks/mpi_warnings.hpp"
 
 namespace rankbench {
 namespace {
@@ -37,6 +38,7 @@ MpiRuntime::MpiRuntime() {
   if (detect_launcher() == Launcher::kNone) setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
+  print_mpi_warnings_locally();
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   try {

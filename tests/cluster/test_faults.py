@@ -119,6 +119,12 @@ class StuckRanks(ClusterTest):
 
         self.each_launcher(test)
 
+    def test_a_peer_that_hangs_up_does_not_make_rank_0_deaf(self):
+        # It takes a race between Open MPI's warning and mpirun's kill, which about one run in four has.
+        for _ in range(8):
+            self.finish(self.start(*MPIRUN, BINARY, *COLLECTIVES, "--inject", "crash@2", *self.new_out()))
+            self.assertIn(self.assert_incomplete()["run"]["suspect_ranks"], ([], [2]))
+
     def test_signals_to_the_launcher(self):
         def test(launcher):
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
