@@ -14,7 +14,7 @@ std::vector<Finding> findings_on_gpus(const Ranks& ranks, const Fleet& fleet);
 /// A shell command that runs the record's case on the hosts of these ranks.
 std::string command_for(const Record& record, const Ranks& ranks, const Fleet& fleet);
 
-/// One that takes their inventory again.
+/// One that takes their inventory and compares their digests again.
 std::string quick_plan_command_for(const Ranks& ranks, const Fleet& fleet);
 
 /// Speed, wrong results and broken groups: one finding for each bad part.

@@ -43,10 +43,17 @@ std::vector<int> ranks_past_limit(const States& states, const Excess& excess) {
   return ranks_where(states, [&](const RankState& state) { return excess(state) > -kClockSpread; });
 }
 
+/// Once a rank has died its launcher kills the rest, and those are no suspects.
+std::vector<int> first_to_fall_quiet(const States& states) {
+  const double longest = std::ranges::max_element(states, {}, &RankState::silence)->silence;
+  const double least = std::max(kQuietSeconds, longest - kClockSpread);
+  return ranks_where(states, [&](const RankState& state) { return state.silence > least; });
+}
+
 std::optional<Ending> find_stuck(const States& states, const Hosts& hosts, double timeout) {
   const std::vector<int> stuck = ranks_past_limit(states, [&](const RankState& state) {
     if (state.activity == Activity::kWaiting) return -kClockSpread;
-    if (state.tripped) return state.seconds - timeout - abort_grace(timeout);
+    if (state.tripped) return state.seconds - timeout - abort_grace(timeout, state.activity);
     return state.activity == Activity::kWorking ? state.seconds - timeout : -kClockSpread;
   });
   if (stuck.empty()) return std::nullopt;
@@ -131,7 +138,10 @@ RankState deserialize_state(const std::string& bytes) { return nlohmann::json::f
 
 double silence_limit(double timeout) { return std::max(timeout, 2.0); }
 
-double abort_grace(double timeout) { return std::max(timeout / 10, 3.0); }
+double abort_grace(double timeout, Activity activity) {
+  // Every NCCL kernel that was queued still runs, and polls for milliseconds before it sees the abort.
+  return activity == Activity::kInCollective ? std::max(timeout, 15.0) : std::max(timeout / 10, 3.0);
+}
 
 Ending loss_of(const std::vector<int>& ranks, const RankState& first, const Hosts& hosts) {
   return {fmt::format("{} stopped answering after '{}' began", locate_ranks(ranks, hosts), first.phase), ranks,
@@ -143,7 +153,7 @@ Diagnosis diagnose(const States& states, const Hosts& hosts, double timeout) {
   Diagnosis diagnosis{.ending = find_ending(states, hosts, timeout)};
   if (diagnosis.ending) return diagnosis;
 
-  std::vector<int> quiet = ranks_where(states, [](const RankState& state) { return state.silence > kQuietSeconds; });
+  std::vector<int> quiet = first_to_fall_quiet(states);
   // mpirun wakes a frozen rank before it kills it. The others are then silent because a deputy has ended the job.
   if (!quiet.empty() && states.front().just_thawed) quiet = {0};
   if (!quiet.empty()) diagnosis.if_killed = loss_of(quiet, states[quiet.front()], hosts);

@@ -56,7 +56,7 @@ struct Diagnosis {
 
 /// How long a rank may be silent before it counts as lost, and how long it has to leave an aborted collective.
 double silence_limit(double timeout);
-double abort_grace(double timeout);
+double abort_grace(double timeout, Activity activity);
 
 /// `states` and `hosts` are by rank. `timeout` is the deadline for a phase.
 Diagnosis diagnose(const std::vector<RankState>& states, const std::vector<std::string>& hosts, double timeout);

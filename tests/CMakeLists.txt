@@ -21,6 +21,8 @@ foreach(ranks 2 4)
   rankbench_test(across_${ranks}_ranks ${MPIEXEC_EXECUTABLE} -np ${ranks} --oversubscribe --bind-to none
                  $<TARGET_FILE:rankbench_tests> --gtest_filter=*AcrossRanks* --gtest_brief=1)
 endforeach()
+rankbench_test(across_3_ranks ${MPIEXEC_EXECUTABLE} -np 3 --oversubscribe --bind-to none
+               $<TARGET_FILE:rankbench_tests> --gtest_filter=*CollectivesAcrossRanks* --gtest_brief=1)
 add_executable(placement_probe cluster/probe/placement_probe.cpp)
 target_link_libraries(placement_probe PRIVATE rankbench_ranks)
 set_target_properties(placement_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -116,4 +116,4 @@ class MainJob(LaunchTest):
     def test_list_shows_the_gpu_cases_without_a_gpu(self):
         listed = self.launch("list", "--device", "cuda", ranks=2).stdout
         for name in ["matvec/q4_k/248320x2048", "gemm/fp8/1x5760x2880", "gemm/bf16/8192x8192x8192", "nvlink-h200"]:
-            self.assertEqual(listed.count(name), 1, name)
+            self.assertEqual(listed.split().count(name), 1, name)

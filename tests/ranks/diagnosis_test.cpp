@@ -58,11 +58,24 @@ TEST(Diagnosis, NamesWhoeverAnAbortDoesNotFree) {
   std::vector<RankState> states = overdue(Activity::kInCollective);
   for (RankState& state : states) state.tripped = true;
   EXPECT_FALSE(diagnose(states).ending);
-  for (RankState& state : states) state.seconds += abort_grace(kTimeout);
+  for (RankState& state : states) state.seconds += abort_grace(kTimeout, Activity::kWorking);
+  EXPECT_FALSE(diagnose(states).ending) << "queued collectives take time to drain";
+  states[1].activity = Activity::kWorking;
+  EXPECT_EQ(ending_of(states).suspects, Ranks{1});
+  for (RankState& state : states) state.seconds += abort_grace(kTimeout, Activity::kInCollective);
   states[0].activity = states[1].activity = Activity::kWaiting;
   EXPECT_EQ(ending_of(states).suspects, (Ranks{2, 3}));
   states[2].activity = Activity::kWaiting;
   EXPECT_EQ(ending_of(states).suspects, Ranks{3});
+}
+
+TEST(Diagnosis, SparesARankThatTheLauncherKilledAfterTheFirst) {
+  std::vector<RankState> states(4);
+  states[2].silence = 1.6;
+  states[3].silence = 0.6;
+  EXPECT_EQ(diagnose(states).if_killed.value_or(Ending{}).suspects, Ranks{2});
+  states[3].silence = 1.5;
+  EXPECT_EQ(diagnose(states).if_killed.value_or(Ending{}).suspects, (Ranks{2, 3}));
 }
 
 TEST(Diagnosis, PassesOneMembersFailureToItsTeamAlone) {
