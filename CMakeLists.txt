@@ -15,6 +15,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
 
 # No contraction of a * b + c: hosts and GPUs must round alike, so fused operations are written out as fmaf.
 add_compile_options(
@@ -29,6 +30,8 @@ include_directories(${PROJECT_SOURCE_DIR})
 foreach(layer core results ranks kernels collectives decode suites acceptance launcher)
   add_subdirectory(${layer})
 endforeach()
+
+include(cmake/Package.cmake)
 
 if(RANKBENCH_TESTS)
   enable_testing()

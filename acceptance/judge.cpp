@@ -127,7 +127,10 @@ Verdict judge(const Run& run, const Standards& standards) {
 }
 
 Verdict judge(std::vector<Run> runs, const Standards& standards) {
-  if (runs.size() == 1) return judge(runs.front(), standards);
+  return runs.size() == 1 ? judge(runs.front(), standards) : *merge_and_judge(std::move(runs), standards).verdict;
+}
+
+Run merge_and_judge(std::vector<Run> runs, const Standards& standards) {
   sort_by_start(runs);
   Run merged;
   std::vector<Gap> gaps;
@@ -143,7 +146,13 @@ Verdict judge(std::vector<Run> runs, const Standards& standards) {
     merge_into(merged, std::move(run));
   }
   if (merged.plan && merged.plan->nodes < std::ssize(Fleet(merged.ranks).nodes())) merged.plan->nodes = 0;
-  return verdict_on(merged, Isolation(merged, standards), gaps, standards);
+  merged.verdict = verdict_on(merged, Isolation(merged, standards), gaps, standards);
+  merged.info.outcome = merged.verdict->status;
+  return merged;
+}
+
+bool calls_for_verdict(const Run& run) {
+  return run.plan || run.verdict || std::ranges::count(run.results, Basis::kImported, &Record::basis) > 0;
 }
 
 }  // namespace rankbench::acceptance

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
 #include <stdexcept>
 
@@ -37,16 +36,25 @@ Summary summarize(std::vector<double> values) {
 double median(std::vector<double> values) { return summarize(std::move(values)).median; }
 
 double mann_whitney_p(const std::vector<double>& first, const std::vector<double>& second) {
-  std::map<double, std::pair<double, double>> counts;  // how often each value is in each sample
-  for (const double value : first) ++counts[value].first;
-  for (const double value : second) ++counts[value].second;
+  std::vector<double> firsts = first;
+  std::vector<double> seconds = second;
+  std::ranges::sort(firsts);
+  std::ranges::sort(seconds);
   double wins = 0;
-  double smaller_seconds = 0;
   double ties = 0;
-  for (const auto& [value, count] : counts) {
-    wins += count.first * (smaller_seconds + count.second / 2);
-    smaller_seconds += count.second;
-    ties += std::pow(count.first + count.second, 3) - (count.first + count.second);
+  for (size_t i = 0, j = 0; i < firsts.size() || j < seconds.size();) {
+    const double value = j == seconds.size() || (i < firsts.size() && firsts[i] < seconds[j]) ? firsts[i] : seconds[j];
+    const auto smaller_seconds = static_cast<double>(j);
+    const auto pass_over = [value](const std::vector<double>& sorted, size_t& place) {
+      const size_t start = place;
+      while (place < sorted.size() && !(sorted[place] > value)) ++place;
+      return static_cast<double>(place - start);
+    };
+    const double in_first = pass_over(firsts, i);
+    const double in_second = pass_over(seconds, j);
+    const double tied = in_first + in_second;
+    wins += in_first * (smaller_seconds + in_second / 2);
+    ties += tied * tied * tied - tied;
   }
   const double pairs = static_cast<double>(first.size()) * static_cast<double>(second.size());
   const auto total = static_cast<double>(first.size() + second.size());

@@ -11,6 +11,9 @@ target_link_libraries(rankbench PRIVATE rankbench_acceptance Boost::program_opti
 set_target_properties(rankbench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # nccl-tests' programs, so that a script needs only the folder changed.
-foreach(name all_reduce all_gather reduce_scatter alltoall broadcast reduce sendrecv gather scatter)
-  file(CREATE_LINK rankbench ${PROJECT_BINARY_DIR}/${name}_perf SYMBOLIC)
+set(programs all_reduce all_gather reduce_scatter alltoall broadcast reduce sendrecv gather scatter)
+list(TRANSFORM programs APPEND _perf)
+set(RANKBENCH_PERF_PROGRAMS ${programs} PARENT_SCOPE)
+foreach(name ${programs})
+  file(CREATE_LINK rankbench ${PROJECT_BINARY_DIR}/${name} SYMBOLIC)
 endforeach()

@@ -22,10 +22,14 @@ void reserve_standard_output() {
 
 void tell(const std::string& message) { std::fputs(("rankbench: " + printable(message) + "\n").c_str(), stderr); }
 
-void print_result(const std::string& text) {
+void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), results) != text.size() || std::fflush(results) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
   }
+}
+
+void print_result(const TextWriter& write) {
+  write_in_pieces(write, [](std::string_view piece) { print_result(piece); });
 }
 
 }  // namespace rankbench

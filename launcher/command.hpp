@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "core/piece_stream.hpp"
 #include "launcher/flags.hpp"
 #include "results/run.hpp"
 
@@ -50,6 +51,7 @@ void tell(const std::string& message);
 void reserve_standard_output();
 
 /// Writes to standard output, and throws if that fails, as on a full disk.
-void print_result(const std::string& text);
+void print_result(std::string_view text);
+void print_result(const TextWriter& write);
 
 }  // namespace rankbench

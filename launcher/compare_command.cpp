@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <future>
+
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
@@ -22,11 +24,13 @@ int compare(const Command& command, const std::vector<std::string>& arguments) {
   const Flags flags = command.parse(arguments);
   const double threshold = threshold_of(flags);
   if (flags.operands().size() != 2) throw UsageError("name two runs to compare: BASE and NEW");
-  const Run base = load_run(flags.operands()[0]);
-  const Run next = load_run(flags.operands()[1]);
+  const auto load = [&](size_t side) { return load_run(flags.operands()[side], trim_for_comparison); };
+  std::future<Run> loading = std::async(load, 1);
+  const Run base = load(0);
+  const Run next = loading.get();
   const RunComparison comparison = compare_runs(base, next, threshold);
   print_result(render_comparison(base, next, comparison));
-  return exit_code_of(comparison.has_regression() ? Outcome::kFail : Outcome::kPass);
+  return exit_code_of(comparison.outcome());
 }
 
 }  // namespace

@@ -1,10 +1,9 @@
 #include <fmt/chrono.h>
 
-#include <sstream>
-
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
+#include "launcher/page.hpp"
 #include "launcher/version.hpp"
 #include "ranks/mpi_runtime.hpp"
 #include "results/import/importer.hpp"
@@ -31,6 +30,7 @@ void save(const Run& run, const std::optional<std::string>& out) {
   RunFolder folder = out ? RunFolder(*out, start) : RunFolder::with_dated_name(start);
   folder.append(run.results);
   folder.finish(run);
+  save_page(folder.path(), run);
   tell(fmt::format("results are in {}", (folder.path() / "run.json").string()));
 }
 
@@ -47,9 +47,7 @@ int import_run(const Command& command, const std::vector<std::string>& arguments
   run.info.commit = kCommit;
   for (const std::string& notice : run.info.notices) tell(notice);
   save(run, flags.text("out"));
-  std::ostringstream json;
-  if (flags.has("json")) write_run(json, run);
-  print_result(flags.has("json") ? json.str() : render_text(run));
+  print_result([&](std::ostream& out) { flags.has("json") ? write_run(out, run) : void(out << render_text(run)); });
   return exit_code_of(run.info.outcome);
 }
 

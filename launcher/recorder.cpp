@@ -2,11 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <sstream>
-
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "launcher/command.hpp"
+#include "launcher/page.hpp"
 #include "results/schema.hpp"
 
 namespace rankbench {
@@ -34,6 +33,7 @@ class Deputy final : public Witness {
       if (run.info.started == started_ && !std::filesystem::exists(folder_ / "run.json")) {
         mark_stopped(run.info, ending);
         write_run_file(folder_, run);
+        save_page(folder_, run);
         return exit_code_of(run.info.outcome);
       }
     } catch (const std::exception&) {
@@ -125,6 +125,7 @@ int Recorder::end(const std::optional<Ending>& ending) {
     try {
       folder_->expect_end(ending ? &run_.info : nullptr);  // a launcher may not leave time for more
       folder_->finish(run_);
+      save_page(folder_->path(), run_);
       tell(fmt::format("results are in {}", (folder_->path() / "run.json").string()));
     } catch (const std::system_error& error) {
       tell(error.what());
@@ -137,9 +138,7 @@ int Recorder::end(const std::optional<Ending>& ending) {
     }
   }
   exit_code_ = exit_code_of(run_.info.outcome);
-  std::ostringstream json;
-  if (as_json_) write_run(json, run_);
-  print_result(as_json_ ? json.str() : reporting_.render(run_));
+  print_result([&](std::ostream& out) { as_json_ ? write_run(out, run_) : void(out << reporting_.render(run_)); });
   return *exit_code_;
 }
 

@@ -1,24 +1,66 @@
-#include <sstream>
+#include <fmt/format.h>
 
+#include <algorithm>
+
+#include "acceptance/judge.hpp"
 #include "core/errors.hpp"
+#include "core/text.hpp"
 #include "launcher/command.hpp"
+#include "launcher/page.hpp"
+#include "launcher/standards_flags.hpp"
 #include "ranks/mpi_runtime.hpp"
+#include "results/merge.hpp"
 #include "results/run_folder.hpp"
+#include "results/run_summary.hpp"
 #include "results/schema.hpp"
 #include "results/text_report.hpp"
 
 namespace rankbench {
 namespace {
 
+Run load_merged(const std::vector<std::string>& paths) {
+  std::vector<Run> runs;
+  std::vector<std::string> origins;
+  for (const std::string& path : paths) {
+    const Run& run = runs.emplace_back(load_run(path));
+    if (ran_on_gpus(run) != ran_on_gpus(runs.front())) {
+      throw UsageError(fmt::format("of {} and {}, one ran on GPUs and one on CPUs; `rankbench compare` takes such runs",
+                                   paths.front(), path));
+    }
+    origins.push_back(fmt::format("merged from {}: {}", path, describe_origin(run)));
+  }
+  Run merged;
+  if (std::ranges::any_of(runs, acceptance::calls_for_verdict)) {
+    const acceptance::Standards standards = recorded_standards(runs);
+    merged = acceptance::merge_and_judge(std::move(runs), standards);
+  } else {
+    merged = merge_runs(std::move(runs));
+  }
+  merged.info.notices.insert(merged.info.notices.begin(), origins.begin(), origins.end());
+  merged.info.command = {"rankbench", "report"};
+  merged.info.command.insert(merged.info.command.end(), paths.begin(), paths.end());
+  return merged;
+}
+
 int report(const Command& command, const std::vector<std::string>& arguments) {
   if (launcher_rank() != 0) return 0;
   const Flags flags = command.parse(arguments);
-  const bool as_json = flags.choice("format", {"text", "json"}) == "json";
-  if (flags.operands().empty()) throw UsageError("name a run to report: its folder, or its run.json");
-  const Run run = load_run(flags.operands().front());
-  std::ostringstream json;
-  if (as_json) write_run(json, run);
-  print_result(as_json ? json.str() : render_text(run));
+  const std::string format = flags.choice("format", {"text", "json", "csv", "markdown", "html", "citation"});
+  const std::vector<std::string>& paths = flags.operands();
+  if (paths.empty()) throw UsageError("name a run to report: its folder, or its run.json");
+  const Run run = paths.size() == 1 ? load_run(paths.front()) : load_merged(paths);
+  std::vector<std::string> files;
+  files.reserve(paths.size());
+  for (const std::string& path : paths) files.push_back(file_of_run(path));
+  const std::string file = join(files, ", ");
+  print_result([&](std::ostream& out) {
+    if (format == "text") out << render_text(run);
+    if (format == "json") write_run(out, run);
+    if (format == "csv") write_csv(out, run);
+    if (format == "markdown") out << render_markdown(report_on(run, file));
+    if (format == "html") out << render_html(report_on(run, file));
+    if (format == "citation") out << citation_of(run, file) << '\n';
+  });
   return 0;
 }
 
@@ -26,9 +68,9 @@ int report(const Command& command, const std::vector<std::string>& arguments) {
 
 Command report_command() {
   return {"report",
-          {"RUN"},
-          "Prints a saved run, from its folder, run.json or journal; needs no GPU and no launcher",
-          {{"format", "text|json", "(default text)"}},
+          {"RUN..."},
+          "Prints a saved run, or several merged; needs no GPU and no launcher",
+          {{"format", "text|json|csv|markdown|html|citation", "(default text)"}},
           report};
 }
 

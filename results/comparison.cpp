@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "results/rate.hpp"
+
 namespace rankbench {
 namespace {
 
@@ -20,19 +22,26 @@ bool any_is(const CaseRecords& records, Status status) {
   return std::any_of(records.begin(), records.end(), [&](const Record* record) { return record->status == status; });
 }
 
-CaseComparison compare_case(const CaseRecords& base, const CaseRecords& next, double threshold) {
-  if (any_is(next, Status::kWrong) && !any_is(base, Status::kWrong)) return {base, next, Change::kNowWrong};
-  const std::optional<double> before = median_seconds(base);
-  const std::optional<double> after = median_seconds(next);
-  if (!before || !after) return {base, next, Change::kUntimed};
-
+bool may_be_noise(const CaseRecords& base, const CaseRecords& next) {
   const std::vector<double> first = pooled_samples(base);
   const std::vector<double> second = pooled_samples(next);
-  const bool may_be_noise =
-      std::min(first.size(), second.size()) >= kFewestSamples && mann_whitney_p(first, second) >= kSignificance;
-  Change change = *after > *before ? Change::kSlower : Change::kFaster;
-  if (std::abs(*after / *before - 1) <= threshold || may_be_noise) change = Change::kNone;
-  return {base, next, change, *before / *after};
+  return std::min(first.size(), second.size()) >= kFewestSamples && mann_whitney_p(first, second) >= kSignificance;
+}
+
+CaseComparison compare_case(const CaseRecords& base, const CaseRecords& next, double threshold) {
+  const auto is_new = [&](Status status) { return any_is(next, status) && !any_is(base, status); };
+  if (is_new(Status::kWrong)) return {base, next, Change::kNowWrong};
+  CaseComparison item{base, next, Change::kUntimed};
+  const std::optional<double> before = median_seconds(base);
+  const std::optional<double> after = median_seconds(next);
+  if (before && after) {
+    item.speedup = *before / *after;
+    item.change = *after > *before ? Change::kSlower : Change::kFaster;
+    if (std::abs(*after / *before - 1) <= threshold || may_be_noise(base, next)) item.change = Change::kNone;
+  }
+  if (item.change != Change::kSlower && is_new(Status::kError) && any_is(base, Status::kOk))
+    item.change = Change::kNowError;
+  return item;
 }
 
 /// By ranks and nodes. An imported run can hold one collective at several, whose times say nothing about each other.
@@ -84,10 +93,15 @@ const CaseRecords* partner_of(const CaseRecords& base, const std::vector<const C
 
 }  // namespace
 
-bool RunComparison::has_regression() const {
-  return std::any_of(cases.begin(), cases.end(), [](const CaseComparison& item) {
-    return item.change == Change::kSlower || item.change == Change::kNowWrong;
-  });
+Outcome RunComparison::outcome() const {
+  const auto any = [&](Change change) { return std::ranges::count(cases, change, &CaseComparison::change) > 0; };
+  if (any(Change::kSlower) || any(Change::kNowWrong)) return Outcome::kFail;
+  return any(Change::kNowError) ? Outcome::kIncomplete : Outcome::kPass;
+}
+
+void trim_for_comparison(Record& record) {
+  std::erase_if(record.params.values, [](const auto& param) { return param.first != "nodes"; });
+  std::erase_if(record.metrics, [](const auto& metric) { return !is_rate_metric(metric.first); });
 }
 
 RunComparison compare_runs(const Run& base, const Run& next, double threshold) {

@@ -109,7 +109,9 @@ void decide(DecodeAnswer& answer) {
   if (answer.basis == Basis::kMeasured) answer.basis = rival.basis;
   name_winner(best, rival, answer);
   if (!across_kinds) return;
-  if (const auto flip = best.gpus == 1 ? break_even(best, rival) : break_even(rival, best)) {
+  answer.single_arm = (best.gpus == 1 ? &best : &rival) - answer.arms.data();
+  answer.parallel_arm = (best.gpus == 1 ? &rival : &best) - answer.arms.data();
+  if (const auto flip = break_even(answer.arms[answer.single_arm], answer.arms[answer.parallel_arm])) {
     answer.break_even_seconds = flip->seconds;
     answer.sentence += " " + flip->sentence;
   }

@@ -54,6 +54,8 @@ struct DecodeAnswer {
   std::optional<std::string> winner;
   std::optional<double> gap;                 // the slower arm's time over the faster one's, less 1
   std::optional<double> break_even_seconds;  // of one all-reduce; not positive if even a free one would lose
+  size_t single_arm = 0;                     // the places in `arms` of the two that break even
+  size_t parallel_arm = 0;
   std::string sentence;
   std::vector<Gain> gains;
 };

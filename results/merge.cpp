@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/errors.hpp"
+#include "core/text.hpp"
 
 namespace rankbench {
 namespace {
@@ -28,6 +29,28 @@ void merge_ranks(std::vector<RankInfo>& merged, std::vector<RankInfo> later) {
   }
 }
 
+RunInfo merge_info(RunInfo info, const RunInfo& later, size_t replaced_results) {
+  info.complete = info.complete && later.complete;
+  info.duration += later.duration;
+  info.planned_cases += later.planned_cases;
+  info.suspect_ranks.insert(info.suspect_ranks.end(), later.suspect_ranks.begin(), later.suspect_ranks.end());
+  if (!later.drill.empty()) info.drill = later.drill;
+  if (!later.reason.empty()) info.reason = later.reason;
+  const auto add_version = [](std::string& versions, const std::string& version) {
+    if (std::ranges::count(split(versions, '+'), version) == 0) versions += "+" + version;
+  };
+  add_version(info.version, later.version);
+  add_version(info.commit, later.commit);
+  const std::set<std::string> known(info.notices.begin(), info.notices.end());
+  std::ranges::copy_if(later.notices, std::back_inserter(info.notices),
+                       [&](const std::string& notice) { return !known.contains(notice); });
+  if (replaced_results > 0) {
+    info.notices.push_back(fmt::format("the run of {} replaces {} of the same cases and ranks", later.started,
+                                       counted(replaced_results, "earlier result")));
+  }
+  return info;
+}
+
 }  // namespace
 
 void sort_by_start(std::vector<Run>& runs) {
@@ -35,16 +58,21 @@ void sort_by_start(std::vector<Run>& runs) {
   std::ranges::stable_sort(runs, {}, [](const Run& run) { return std::string_view(run.info.started); });
 }
 
-void renumber_ranks(Run& later, const std::vector<RankInfo>& earlier) {
-  std::multimap<std::pair<std::string_view, int>, int> seats;  // containers can share a name
+void renumber_ranks(Run& later, const std::vector<RankInfo>& earlier, OtherGpu other_gpu) {
+  using Seat = std::tuple<std::string_view, int, std::string_view>;
+  const auto seat_of = [&](const RankInfo& rank) {
+    const bool by_uuid = other_gpu == OtherGpu::kIsAnotherRank && !rank.device.uuid.empty();
+    return by_uuid ? Seat(rank.host, 0, rank.device.uuid) : Seat(rank.host, rank.local_rank, "");
+  };
+  std::multimap<Seat, int> seats;  // containers can share a name
   int unused = 0;
   for (const RankInfo& rank : earlier) {
-    seats.emplace(std::pair<std::string_view, int>(rank.host, rank.local_rank), rank.rank);
+    seats.emplace(seat_of(rank), rank.rank);
     unused = std::max(unused, rank.rank + 1);
   }
   std::map<int, int> numbers;
   for (RankInfo& rank : later.ranks) {
-    const auto [seat, end] = seats.equal_range({rank.host, rank.local_rank});
+    const auto [seat, end] = seats.equal_range(seat_of(rank));
     int& number = numbers[rank.rank];
     rank.rank = number = seat != end ? seats.extract(seat).mapped() : unused++;
   }
@@ -68,18 +96,26 @@ void merge_into(Run& merged, Run later) {
   for (const Record& record : later.results) {
     if (record.status != Status::kSkipped) replaced.insert(key_of(record));
   }
-  std::erase_if(merged.results, [&](const Record& record) { return replaced.contains(key_of(record)); });
+  const bool is_first = merged.ranks.empty() && merged.results.empty();
+  const size_t dropped =
+      std::erase_if(merged.results, [&](const Record& record) { return replaced.contains(key_of(record)); });
   std::ranges::move(later.results, std::back_inserter(merged.results));
   merge_ranks(merged.ranks, std::move(later.ranks));
 
-  RunInfo& info = merged.info;
-  info.complete = info.complete && later.info.complete;
-  info.outcome = outcome_of(merged.results, info.complete);
-  info.duration += later.info.duration;
-  info.world_size = static_cast<int>(merged.ranks.size());
-  info.suspect_ranks.insert(info.suspect_ranks.end(), later.info.suspect_ranks.begin(), later.info.suspect_ranks.end());
-  if (!later.info.drill.empty()) info.drill = later.info.drill;
+  merged.info = is_first ? std::move(later.info) : merge_info(std::move(merged.info), later.info, dropped);
+  merged.info.outcome = outcome_of(merged.results, merged.info.complete);
+  merged.info.world_size = static_cast<int>(merged.ranks.size());
   merged.verdict.reset();
+}
+
+Run merge_runs(std::vector<Run> runs) {
+  sort_by_start(runs);
+  Run merged;
+  for (Run& run : runs) {
+    renumber_ranks(run, merged.ranks, OtherGpu::kIsAnotherRank);
+    merge_into(merged, std::move(run));
+  }
+  return merged;
 }
 
 }  // namespace rankbench

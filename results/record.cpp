@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "core/units.hpp"
-
 namespace rankbench {
 namespace {
 
@@ -50,13 +48,6 @@ std::optional<double> median_seconds(const CaseRecords& records, double Summary:
     if (record->status == Status::kOk && record->seconds) times.push_back(*record->seconds.*statistic);
   }
   return times.empty() ? std::nullopt : std::optional(median(times));
-}
-
-std::string format_rate(const CaseRecords& records, double seconds) {
-  if (const auto tokens = median_metric(records, "tokens_per_second")) return format_quantity(*tokens, "tok/s");
-  if (const auto bus = median_metric(records, "busbw")) return format_quantity(*bus, "B/s bus");
-  if (const auto flops = median_metric(records, "flops_per_second")) return format_quantity(*flops, "FLOP/s");
-  return format_quantity(static_cast<double>(records.front()->bytes) / seconds, "B/s");
 }
 
 std::optional<double> median_metric(const CaseRecords& records, const std::string& key) {

@@ -61,9 +61,6 @@ std::vector<CaseRecords> group_by_case(const std::vector<Record>& records);
 /// The median of a statistic over the records that are right and timed.
 std::optional<double> median_seconds(const CaseRecords& records, double Summary::*statistic = &Summary::median);
 
-/// In the unit that suits the case: tokens, bus bytes, operations or bytes a second.
-std::string format_rate(const CaseRecords& records, double seconds);
-
 /// The median over the records that have this metric.
 std::optional<double> median_metric(const CaseRecords& records, const std::string& key);
 

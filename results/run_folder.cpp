@@ -2,8 +2,6 @@
 
 #include <fmt/chrono.h>
 
-#include <sstream>
-
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "core/text_file.hpp"
@@ -19,6 +17,8 @@ constexpr const char* kJournalName = "journal.jsonl";
 constexpr const char* kRunName = "run.json";
 constexpr size_t kLargestFile = 2 * kGiB;
 
+}  // namespace
+
 fs::path file_of_run(const fs::path& path) {
   std::error_code unreadable;
   if (!fs::is_directory(path, unreadable)) return path;
@@ -27,8 +27,6 @@ fs::path file_of_run(const fs::path& path) {
   }
   throw UsageError(fmt::format("{} holds no run: it has neither {} nor {}", path.string(), kRunName, kJournalName));
 }
-
-}  // namespace
 
 RunFolder::RunFolder(fs::path path, const Run& start) : path_(std::move(path)) {
   const auto refusal = [&](const std::string& cause) {
@@ -75,13 +73,12 @@ void RunFolder::finish(const Run& run) {
   journal_->append(journal_end_line(run.info, run.verdict));
 }
 
-void write_run_file(const fs::path& folder, const Run& run) {
-  std::ostringstream json;
-  write_run(json, run);
-  const fs::path draft = folder / "run.json.part";
+void write_whole_file(const fs::path& path, const TextWriter& write) {
+  const fs::path draft = path.string() + ".part";
   try {
-    OutputFile(draft, OutputFile::IfPresent::kReplace).append(json.str());
-    fs::rename(draft, folder / kRunName);
+    OutputFile file(draft, OutputFile::IfPresent::kReplace);
+    write_in_pieces(write, [&](std::string_view piece) { file.append(piece); });
+    fs::rename(draft, path);
   } catch (const std::system_error&) {
     std::error_code absent;
     fs::remove(draft, absent);
@@ -89,11 +86,17 @@ void write_run_file(const fs::path& folder, const Run& run) {
   }
 }
 
-Run load_run(const fs::path& path) {
+void write_run_file(const fs::path& folder, const Run& run) {
+  write_whole_file(folder / kRunName, [&](std::ostream& out) { write_run(out, run); });
+}
+
+Run load_run(const fs::path& path, const RecordTrimmer& trim) {
   const fs::path file = file_of_run(path);
   try {
-    const std::string text = read_text_file(file, kLargestFile);
-    return lower_case(file.extension().string()) == ".jsonl" ? parse_journal(text) : parse_run(text);
+    const auto reader =
+        lower_case(file.extension().string()) == ".jsonl" ? journal_reader(trim) : run_file_reader(trim);
+    read_text_file(file, kLargestFile, [&](std::string_view piece) { reader->feed(piece); });
+    return reader->finish();
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("cannot read {}: {}", file.string(), error.what()));
   }

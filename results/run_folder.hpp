@@ -4,8 +4,9 @@
 #include <filesystem>
 #include <memory>
 
+#include "core/piece_stream.hpp"
 #include "results/output_file.hpp"
-#include "results/run.hpp"
+#include "results/run_reader.hpp"
 
 namespace rankbench {
 
@@ -32,10 +33,12 @@ class RunFolder {
   std::unique_ptr<OutputFile> journal_;
 };
 
-/// Writes run.json, which appears whole or not at all. Throws std::system_error.
+/// The file appears whole or not at all. Both throw std::system_error.
+void write_whole_file(const std::filesystem::path& path, const TextWriter& write);
 void write_run_file(const std::filesystem::path& folder, const Run& run);
 
-/// Takes a run's folder, its run.json or its journal. Throws UsageError naming the file and the cause.
-Run load_run(const std::filesystem::path& path);
+/// Both take a run's folder, its run.json or its journal, and throw UsageError naming the file and the cause.
+std::filesystem::path file_of_run(const std::filesystem::path& path);
+Run load_run(const std::filesystem::path& path, const RecordTrimmer& trim = {});
 
 }  // namespace rankbench

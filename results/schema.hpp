@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "results/record_json.hpp"
 #include "results/run.hpp"
 
 namespace rankbench {
@@ -13,13 +14,11 @@ namespace rankbench {
 constexpr std::string_view kSchema = "rankbench/1";
 
 /// Each on one line.
-std::string to_json(const Record& record);
 std::string to_json(const RankInfo& rank);
 std::string to_json(const RunInfo& info);
 std::string to_json(const Requirements& plan);
 std::string to_json(const Verdict& verdict);
 
-Record parse_record(std::string_view json);
 RankInfo parse_rank(std::string_view json);
 
 /// run.json: a rank or a record a line.
@@ -31,7 +30,6 @@ std::string journal_start_line(const Run& run);
 std::string journal_record_line(const Record& record);
 std::string journal_end_line(const RunInfo& info, const std::optional<Verdict>& verdict = std::nullopt);
 
-/// A last line that was cut short is dropped. Without an end line, the run is incomplete.
 Run parse_journal(std::string_view text);
 
 }  // namespace rankbench

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "results/json_fields.hpp"
-#include "results/verdict.hpp"
+#include "results/run.hpp"
 
 namespace rankbench {
 
@@ -26,6 +26,10 @@ auto one_of(std::vector<Enum> choices) {
   };
 }
 
+/// What run.json and a journal's first line share: all but the records.
+Run read_run_head(const nlohmann::json& json);
+
+RunInfo read_run_info(const nlohmann::json& json);
 Outcome read_outcome(const nlohmann::json& json);
 Requirements read_requirements(const nlohmann::json& json);
 Verdict read_verdict(const nlohmann::json& json);

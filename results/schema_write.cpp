@@ -11,18 +11,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json json_of(const Summary& seconds) {
-  return {{"median", seconds.median}, {"min", seconds.min}, {"max", seconds.max}, {"mean", seconds.mean},
-          {"stddev", seconds.stddev}, {"p90", seconds.p90}, {"p99", seconds.p99}};
-}
-
-Json json_of(const Params& params) {
-  Json json = Json::object();
-  for (const auto& entry : params.values)
-    std::visit([&](const auto& value) { json[entry.first] = value; }, entry.second);
-  return json;
-}
-
 Json json_of(const DeviceInfo& device) {
   Json json = {{"kind", device.kind}, {"name", device.name}};
   if (device.is_gpu()) json.update({{"uuid", device.uuid}, {"index", device.index}});
@@ -68,29 +56,6 @@ void write_head(std::ostream& out, const Run& run, const char* separator) {
 }
 
 }  // namespace
-
-std::string to_json(const Record& record) {
-  Json json = {{"case", record.name},
-               {"suite", record.suite},
-               {"provider", record.provider},
-               {"ranks", record.ranks},
-               {"params", json_of(record.params)},
-               {"attempt", record.attempt},
-               {"status", name_of(record.status)},
-               {"basis", name_of(record.basis)}};
-  if (!record.reason.empty()) json["reason"] = record.reason;
-  json.update({{"bytes", record.bytes}, {"flops", record.flops}});
-  if (record.launches_per_sample > 0) json["launches_per_sample"] = record.launches_per_sample;
-  if (record.seconds) json["seconds"] = json_of(*record.seconds);
-  if (!record.samples.empty()) json["samples"] = record.samples;
-  if (record.check) {
-    json["check"] = {{"method", record.check->method},
-                     {"relative_error", record.check->relative_error},
-                     {"bound", record.check->bound}};
-  }
-  json["metrics"] = record.metrics;
-  return one_line(json);
-}
 
 std::string to_json(const RankInfo& rank) {
   Json json = {{"rank", rank.rank},

@@ -7,29 +7,36 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "results/comparison.hpp"
+#include "results/rate.hpp"
+#include "results/run_summary.hpp"
 #include "results/text_table.hpp"
 
 namespace rankbench {
 namespace {
 
-/// Each fact about a run's devices and libraries, with the distinct values that its ranks have.
-std::map<std::string, std::set<std::string>> facts_of(const Run& run) {
-  std::map<std::string, std::set<std::string>> facts{{"ranks", {std::to_string(run.info.world_size)}}};
-  if (!run.info.drill.empty()) facts["drill"].insert(run.info.drill);
-  for (const RankInfo& rank : run.ranks) {
-    facts["device"].insert(rank.device.name);
-    if (rank.device.processors > 0) facts["processors"].insert(std::to_string(rank.device.processors));
-    for (const Labels& labels : {rank.device.details, rank.libraries}) {
-      for (const auto& [key, value] : labels) facts[key].insert(value);
-    }
+/// The distinct values of each fact that may explain a change.
+std::map<std::string, std::set<std::string>> values_of(const Run& run, bool with_inventory) {
+  std::vector<RankInfo> ranks = run.ranks;
+  for (RankInfo& rank : ranks) {
+    if (!with_inventory) rank.inventory.clear();
+    std::erase_if(rank.environment, [](const auto& setting) { return !setting.first.starts_with("NCCL_"); });
   }
-  facts.erase("bus_id");  // says which GPU it was, not what kind
-  return facts;
+  std::map<std::string, std::set<std::string>> values{{"ranks", {std::to_string(run.info.world_size)}}};
+  for (const auto& [key, holders] : facts_of(ranks)) {
+    for (const auto& holder : holders) values[key].insert(holder.first);
+  }
+  return values;
+}
+
+std::string render_drill(const char* side, const Run& run) {
+  if (run.info.drill.empty()) return "";
+  return render_paragraph(fmt::format("DRILL: the {} run had --inject {}", side, run.info.drill)) + "\n";
 }
 
 std::string render_differences(const Run& base, const Run& next) {
-  auto before = facts_of(base);
-  auto after = facts_of(next);
+  const auto has_inventory = [](const Run& run) { return !run.ranks.empty() && !run.ranks.front().inventory.empty(); };
+  auto before = values_of(base, has_inventory(next));
+  auto after = values_of(next, has_inventory(base));
   for (const auto& [key, values] : after) before.try_emplace(key);
   const auto listed = [](const std::set<std::string>& values) {
     return values.empty() ? "-" : fmt::format("{:.60}", join({values.begin(), values.end()}, ", "));
@@ -64,13 +71,14 @@ TableRow side_cells(const CaseRecords& records) {
       first.basis == Basis::kMeasured ? first.provider : fmt::format("{}, {}", first.provider, name_of(first.basis));
   const std::optional<double> seconds = median_seconds(records);
   if (!seconds) return {source, name_of(first.status), "-"};
-  return {source + describe_errors(records), format_seconds(*seconds), format_rate(records, *seconds)};
+  return {source + describe_errors(records), format_seconds(*seconds), format_rate(throughput_of(records))};
 }
 
 }  // namespace
 
 std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison) {
-  constexpr std::array kWords{"", "faster", "SLOWER", "NOW WRONG", "not timed", "only in base", "only in new"};
+  constexpr std::array kWords{"",          "faster",    "SLOWER",       "NOW WRONG",
+                              "NOW ERROR", "not timed", "only in base", "only in new"};
   std::vector<TableRow> rows{{"case", "base", "time", "rate", "new", "time", "rate", "change", "speedup", ""}};
   std::map<std::pair<std::string_view, std::string_view>, int> shapes;
   for (const CaseComparison& item : comparison.cases) ++shapes[{first_record(item).name, first_record(item).provider}];
@@ -85,14 +93,17 @@ std::string render_comparison(const Run& base, const Run& next, const RunCompari
     row.emplace_back(kWords.at(static_cast<size_t>(item.change)));
     timed += item.speedup ? 1 : 0;
   }
-  std::string text = render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n";
+  std::string text = render_drill("base", base) + render_drill("new", next);
+  text += render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n";
   if (comparison.geometric_mean) {
     text +=
         fmt::format("Geometric mean speedup over {}: {:.2f}x\n", counted(timed, "case"), *comparison.geometric_mean);
   } else {
     text += "No case was timed in both runs.\n";
   }
-  return text + (comparison.has_regression() ? "FAIL: the new run has a regression\n" : "No regression\n");
+  if (comparison.outcome() == Outcome::kIncomplete)
+    return text + "INCOMPLETE: a case that was right now ends in an error\n";
+  return text + (comparison.outcome() == Outcome::kFail ? "FAIL: the new run has a regression\n" : "No regression\n");
 }
 
 }  // namespace rankbench

@@ -1,3 +1,5 @@
+#include "results/text_decode.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -6,8 +8,6 @@
 
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "results/text_report.hpp"
-#include "results/text_table.hpp"
 
 namespace rankbench {
 namespace {
@@ -32,8 +32,8 @@ bool has_real_weights(const DecodeAnswer& answer) {
 
 std::string basis_note(Basis basis) { return basis == Basis::kMeasured ? "" : fmt::format(" ({})", name_of(basis)); }
 
-std::string render_gains(const DecodeAnswer& answer, const std::string& device) {
-  std::string text;
+std::vector<std::string> describe_gains(const DecodeAnswer& answer, const std::string& device) {
+  std::vector<std::string> sentences;
   for (const Gain::Cause cause : {Gain::Cause::kPrecision, Gain::Cause::kGpus}) {
     std::vector<std::string> clauses;
     for (const Gain& gain : answer.gains) {
@@ -42,27 +42,29 @@ std::string render_gains(const DecodeAnswer& answer, const std::string& device) 
                                     label_of(gain.from), basis_note(gain.basis)));
     }
     if (clauses.empty()) continue;
-    text += render_paragraph(fmt::format(
+    sentences.push_back(fmt::format(
         "{} alone: {}.", cause == Gain::Cause::kPrecision ? "Precision" : "More " + device + "s", join(clauses, "; ")));
   }
   const auto has = [&](const char* name) {
     return std::any_of(answer.arms.begin(), answer.arms.end(), [&](const ArmSummary& arm) { return arm.arm == name; });
   };
   if (answer.gains.empty() && has("tp2:bf16") && answer.arms.size() > 1 && !has("tp1:bf16")) {
-    return render_paragraph(
+    sentences.push_back(
         fmt::format("To tell what precision gives from what the second {} gives, add tp1:bf16 to --arms.", device));
   }
-  return text;
+  return sentences;
 }
 
-std::string winner_cell(const DecodeAnswer& answer) {
+}  // namespace
+
+std::string describe_winner(const DecodeAnswer& answer) {
   if (!answer.gap) return "no winner";
   if (!answer.winner) return "too close" + basis_note(answer.basis);
   return fmt::format("{} by {}{}", label_of(*answer.winner), format_percent(*answer.gap), basis_note(answer.basis));
 }
 
-/// A row a figure, left out if no arm has it.
-std::vector<TableRow> figure_rows(const DecodeAnswer& answer, const std::string& device) {
+std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
+  const std::string device = on_gpus ? "GPU" : "rank";
   std::vector<TableRow> rows;
   const auto add = [&](const std::string& label, const std::function<std::string(const ArmSummary&)>& cell) {
     TableRow row{label};
@@ -100,13 +102,13 @@ std::vector<TableRow> figure_rows(const DecodeAnswer& answer, const std::string&
   return rows;
 }
 
-}  // namespace
+std::string decode_title(const DecodeAnswer& answer, bool on_gpus) {
+  return fmt::format("Decode: {}{}, batch {}, context {}{}", answer.model,
+                     has_real_weights(answer) ? " (its own weights)" : "", answer.batch, answer.context,
+                     on_gpus ? "" : ", on CPUs");
+}
 
-std::string render_decode(const DecodeAnswer& answer, bool on_gpus) {
-  std::string text = render_paragraph(fmt::format("Decode: {}{}, batch {}, context {}{}", answer.model,
-                                                  has_real_weights(answer) ? " (its own weights)" : "", answer.batch,
-                                                  answer.context, on_gpus ? "" : ", on CPUs"));
-  text += render_table("l" + std::string(answer.arms.size(), 'r'), figure_rows(answer, on_gpus ? "GPU" : "rank"));
+std::vector<std::string> decode_notes(const DecodeAnswer& answer, bool on_gpus) {
   std::set<std::string> notes;
   for (const ArmSummary& arm : answer.arms) {
     if (arm.records.empty()) notes.insert(fmt::format("{} {}.", arm.label, arm.why_untimed));
@@ -120,8 +122,16 @@ std::string render_decode(const DecodeAnswer& answer, bool on_gpus) {
       notes.insert(fmt::format("Projected: one shard was timed alone; all-reduce times are {}.", source));
     }
   }
-  for (const std::string& note : notes) text += render_paragraph(note);
-  return text + render_gains(answer, on_gpus ? "GPU" : "rank") + "\n" + render_paragraph(answer.sentence);
+  std::vector<std::string> sentences = describe_gains(answer, on_gpus ? "GPU" : "rank");
+  sentences.insert(sentences.begin(), notes.begin(), notes.end());
+  return sentences;
+}
+
+std::string render_decode(const DecodeAnswer& answer, bool on_gpus) {
+  std::string text = render_paragraph(decode_title(answer, on_gpus));
+  text += render_table("l" + std::string(answer.arms.size(), 'r'), decode_rows(answer, on_gpus));
+  for (const std::string& note : decode_notes(answer, on_gpus)) text += render_paragraph(note);
+  return text + "\n" + render_paragraph(answer.sentence);
 }
 
 std::string render_winners(const std::vector<DecodeAnswer>& answers) {
@@ -141,7 +151,7 @@ std::string render_winners(const std::vector<DecodeAnswer>& answers) {
     for (const auto& [batch, by_context] : by_batch) {
       TableRow& row = rows.emplace_back(TableRow{fmt::format("batch {}", batch)});
       for (const int64_t context : contexts)
-        row.push_back(by_context.contains(context) ? winner_cell(*by_context.at(context)) : "-");
+        row.push_back(by_context.contains(context) ? describe_winner(*by_context.at(context)) : "-");
     }
     text += "\n" + render_paragraph(fmt::format("The winner for {}, by batch and context", model)) +
             render_table(std::string(contexts.size() + 1, 'l'), rows);

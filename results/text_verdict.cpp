@@ -13,24 +13,11 @@ constexpr size_t kMostFindings = 20;
 constexpr size_t kMostWarnings = 5;
 constexpr size_t kMostLines = 10;
 
-std::string format_value(double value, const std::string& unit) {
-  if (unit.empty()) return fmt::format("{:g}", value);
-  return unit == "s" && value > 0 ? format_seconds(value) : format_quantity(value, unit);
-}
-
 std::string render_finding(const Finding& finding) {
-  std::string text = fmt::format("{} {}", name_of(finding.kind), list_some(finding.hosts));
-  if (finding.kind != Culprit::kFleet && !finding.ranks.empty()) {
-    text += fmt::format(" ({}{})", describe_ranks(finding.ranks),
-                        finding.gpus.empty() ? "" : "; " + list_some(finding.gpus, 2));
-  }
-  text += ": " + finding.name;
+  std::string text = fmt::format("{}: {}", describe_part(finding), finding.name);
   if (finding.measured) text += " " + format_value(*finding.measured, finding.unit);
   if (finding.expected) text += ", expected " + format_value(*finding.expected, finding.unit);
-  text += ": " + finding.detail;
-  if (!finding.other_cases.empty())
-    text += fmt::format("; also in {}", counted(finding.other_cases.size(), "other case"));
-  return render_paragraph(text);
+  return render_paragraph(text + ": " + describe_evidence(finding));
 }
 
 std::string and_more(size_t count, size_t shown) {
@@ -60,7 +47,30 @@ std::string list_some(const std::vector<std::string>& names, size_t most) {
                      names.size() - most);
 }
 
-std::string render_verdict(const Verdict& verdict) {
+std::string format_value(double value, const std::string& unit) {
+  if (unit.empty()) return fmt::format("{:g}", value);
+  return unit == "s" && value > 0 ? format_seconds(value) : format_quantity(value, unit);
+}
+
+std::string describe_part(const Finding& finding) {
+  std::string text = fmt::format("{} {}", name_of(finding.kind), list_some(finding.hosts));
+  if (finding.kind != Culprit::kFleet && !finding.ranks.empty()) {
+    text += fmt::format(" ({}{})", describe_ranks(finding.ranks),
+                        finding.gpus.empty() ? "" : "; " + list_some(finding.gpus, 2));
+  }
+  return text;
+}
+
+std::string describe_evidence(const Finding& finding) {
+  if (finding.other_cases.empty()) return finding.detail;
+  return fmt::format("{}; also in {}", finding.detail, counted(finding.other_cases.size(), "other case"));
+}
+
+std::string exclude_command(const Verdict& verdict) {
+  return "sbatch --exclude=" + shell_word(printable(verdict.exclude));
+}
+
+std::string verdict_headline(const Verdict& verdict) {
   std::string text =
       fmt::format("{}: {}, {}", upper_case(name_of(verdict.status)), counted(verdict.findings.size(), "finding"),
                   counted(verdict.warnings.size(), "warning"));
@@ -69,11 +79,15 @@ std::string render_verdict(const Verdict& verdict) {
   if (verdict.pairs_total > 0) {
     text += fmt::format("; {} of {} node pairs tested", verdict.pairs_tested, verdict.pairs_total);
   }
-  text += "\n" + render_findings("Findings", verdict.findings, kMostFindings);
+  return text;
+}
+
+std::string render_verdict(const Verdict& verdict) {
+  std::string text = verdict_headline(verdict) + "\n" + render_findings("Findings", verdict.findings, kMostFindings);
   if (!verdict.exclude.empty()) {
-    text += fmt::format("\nsbatch --exclude={}\n", shell_word(printable(verdict.exclude)));
+    text += fmt::format("\n{}\n", exclude_command(verdict));
   } else if (!verdict.findings.empty()) {
-    text += "\nNo node explains this, so there is none to exclude.\n";
+    text += fmt::format("\n{}\n", kNoneToExclude);
   }
   return text + render_lines("Missing", verdict.missing) +
          render_findings("Warnings", verdict.warnings, kMostWarnings) +

@@ -10,6 +10,14 @@ namespace rankbench {
 /// are cut short, all but that of the hosts.
 std::string render_verdict(const Verdict& verdict);
 
+/// Its pieces, which other reports use too.
+std::string verdict_headline(const Verdict& verdict);
+std::string describe_part(const Finding& finding);
+std::string describe_evidence(const Finding& finding);
+std::string format_value(double value, const std::string& unit);
+std::string exclude_command(const Verdict& verdict);
+constexpr const char* kNoneToExclude = "No node explains this, so there is none to exclude.";
+
 /// "n1, n2, n3 and 4 more".
 std::string list_some(const std::vector<std::string>& names, size_t most = 4);
 

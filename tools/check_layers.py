@@ -20,6 +20,7 @@ LIBRARY_HOMES = {
     "hwloc": {"ranks"},
     "toml++/": {"acceptance"},
     "boost/": {"launcher"},
+    "rapidjson/": {"results"},
     "nlohmann/": {"results", "ranks", "decode"},
 }
 

@@ -51,7 +51,7 @@ TEST(Compare, ShowsTheGeometricMeanAndWhatDiffers) {
   const std::string text = render_comparison(base, next, compare_runs(base, next, 0.05));
   EXPECT_TRUE(mentions(text, "over 2 cases: 4.00x"));
   EXPECT_TRUE(mentions(text, "device   H100  H200"));
-  EXPECT_FALSE(compare_runs(base, base, 0).has_regression());
+  EXPECT_EQ(compare_runs(base, base, 0).outcome(), Outcome::kPass);
 }
 
 }  // namespace

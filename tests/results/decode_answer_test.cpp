@@ -1,6 +1,6 @@
 #include "results/decode_answer.hpp"
 
-#include "results/text_report.hpp"
+#include "results/text_decode.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {

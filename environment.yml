@@ -1,0 +1,25 @@
+# Everything that rankbench needs to build and run, without root. docs/installing.md has the commands.
+name: rankbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx_linux-64=13
+  - cmake>=3.22
+  - ninja
+  - pkg-config
+  - openmpi
+  - libboost-devel
+  - fmt
+  - nlohmann_json
+  - rapidjson
+  - tomlplusplus
+  - openblas
+  - libhwloc
+  # For GPUs; the driver must support this version or a later one.
+  - cuda-version=12.9
+  - cuda-nvcc
+  - cuda-cudart-static
+  - cuda-nvml-dev
+  - libcublas-dev
+  - nccl

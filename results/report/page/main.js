@@ -1,0 +1,24 @@
+// Fills the places that compose_evidence.cpp leaves. A figure for which the run has no results is left out.
+
+addEventListener('DOMContentLoaded', () => {
+  const kFigures = {
+    'heat-map': heatMapSection,
+    'node-pairs': nodePairsSection,
+    'bus-bandwidth': busBandwidthSection,
+    'kernels': kernelsSection,
+    'decode': decodeFigure,
+    'soak': soakSection,
+    'records': recordsSection,
+    'ranks': ranksTable,
+  };
+  document.querySelectorAll('table.list').forEach(enhanceTable);
+  const run = readRun();
+  for (const place of document.querySelectorAll('[data-figure]')) {
+    fill(place, {}, [kFigures[place.dataset.figure](run, Number(place.dataset.index))]);
+  }
+  document.querySelectorAll('h2').forEach((heading, i) => {
+    heading.id = `section-${i + 1}`;
+    document.querySelector('nav').append(html('a', {href: `#${heading.id}`}, heading.textContent));
+  });
+  document.body.dataset.drawn = '';
+});

@@ -1,0 +1,19 @@
+#include "results/report/report.hpp"
+
+namespace rankbench {
+
+Report::Report(const Run& subject, std::string path, std::optional<Verdict> judged)
+    : run(subject),
+      file(std::move(path)),
+      verdict(run.verdict ? run.verdict : std::move(judged)),
+      ranks(run.ranks),
+      cases(group_by_case(run.results)),
+      summaries(summarize_cases(cases, ranks)),
+      decode(answer_decode(run.results)) {}
+
+std::string Report::marked(const std::string& marks) const {
+  if (run.info.drill.empty()) return marks;
+  return marks.empty() ? "drill" : marks + ", drill";
+}
+
+}  // namespace rankbench
