@@ -16,6 +16,7 @@ dependencies:
   - tomlplusplus
   - openblas
   - libhwloc
+  - libxml2-devel  # which hwloc.pc names
   # For GPUs; the driver must support this version or a later one.
   - cuda-version=12.9
   - cuda-nvcc

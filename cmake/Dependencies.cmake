@@ -9,6 +9,10 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2)
 
-# Static, since its library's name changes with every release and compute nodes seldom have it.
+# Static where it can be, since its library's name changes with every release and compute nodes seldom have it.
 set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost CONFIG QUIET COMPONENTS program_options)
+if(NOT Boost_FOUND)
+  set(Boost_USE_STATIC_LIBS OFF)
+endif()
 find_package(Boost CONFIG REQUIRED COMPONENTS program_options)

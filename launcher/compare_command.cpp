@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <future>
-
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
@@ -24,10 +22,8 @@ int compare(const Command& command, const std::vector<std::string>& arguments) {
   const Flags flags = command.parse(arguments);
   const double threshold = threshold_of(flags);
   if (flags.operands().size() != 2) throw UsageError("name two runs to compare: BASE and NEW");
-  const auto load = [&](size_t side) { return load_run(flags.operands()[side], trim_for_comparison); };
-  std::future<Run> loading = std::async(load, 1);
-  const Run base = load(0);
-  const Run next = loading.get();
+  const Run base = load_run(flags.operands()[0], trim_for_comparison);
+  const Run next = load_run(flags.operands()[1], trim_for_comparison);
   const RunComparison comparison = compare_runs(base, next, threshold);
   print_result(render_comparison(base, next, comparison));
   return exit_code_of(comparison.outcome());

@@ -17,16 +17,19 @@ using Value = rapidjson::Value;
 
 /// Passes events on to a document. It converts numbers itself, since RapidJSON's conversion is not exact.
 struct Builder : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
+  static constexpr int kDeepest = 64;  // the parser recurses
+
   rapidjson::Document& document;
+  int depth = 0;
 
   // NOLINTBEGIN(readability-identifier-naming): RapidJSON's names
   bool Null() { return document.Null(); }
   bool Bool(bool value) { return document.Bool(value); }
   bool String(const char* text, unsigned size, bool copy) { return document.String(text, size, copy); }
-  bool StartObject() { return document.StartObject(); }
-  bool EndObject(unsigned count) { return document.EndObject(count); }
-  bool StartArray() { return document.StartArray(); }
-  bool EndArray(unsigned count) { return document.EndArray(count); }
+  bool StartObject() { return ++depth <= kDeepest && document.StartObject(); }
+  bool EndObject(unsigned count) { return --depth >= 0 && document.EndObject(count); }
+  bool StartArray() { return ++depth <= kDeepest && document.StartArray(); }
+  bool EndArray(unsigned count) { return --depth >= 0 && document.EndArray(count); }
 
   bool RawNumber(const char* text, unsigned size, bool /*copy*/) {
     double real = 0;
@@ -40,23 +43,35 @@ struct Builder : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
   // NOLINTEND(readability-identifier-naming)
 };
 
-/// The document points into `text`, which this overwrites.
-void parse_in_place(std::string& text, rapidjson::Document& document) {
-  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseIterativeFlag |
-                              rapidjson::kParseNumbersAsStringsFlag | rapidjson::kParseValidateEncodingFlag;
-  const size_t size = text.size();
-  text.append(4, '\0');  // validating a cut UTF-8 sequence reads to its end
+bool is_ascii(std::string_view text) {
+  unsigned char bits = 0;
+  for (; text.size() >= 32; text.remove_prefix(32)) {
+    for (size_t i = 0; i < 32; ++i) bits |= text[i];  // a fixed count, which compiles to vector code
+  }
+  for (const char letter : text) bits |= letter;
+  return (bits & 0x80) == 0;
+}
+
+/// The document points into `text`.
+void parse_into(std::string_view json, std::string& text, rapidjson::Document& document) {
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag;
+  text.assign(json.size() + 4, '\0');  // validating a cut UTF-8 sequence reads to its end
+  json.copy(text.data(), json.size());
   rapidjson::InsituStringStream stream(text.data());
   rapidjson::ParseResult result;
   auto generate = [&](rapidjson::Document& target) {
     Builder builder{{}, target};
-    return !(result = rapidjson::Reader().Parse<kFlags>(stream, builder)).IsError();
+    rapidjson::Reader reader;
+    result = is_ascii(json) ? reader.Parse<kFlags>(stream, builder)
+                            : reader.Parse<kFlags | rapidjson::kParseValidateEncodingFlag>(stream, builder);
+    return !result.IsError();
   };
   document.Populate(generate);
-  if (!result.IsError() && stream.Tell() == size) return;
-  const char* cause = result.Code() == rapidjson::kParseErrorTermination ? "A number is out of range."
-                      : result.IsError()                                 ? rapidjson::GetParseError_En(result.Code())
-                                                                         : "It holds a zero byte.";
+  if (!result.IsError() && stream.Tell() == json.size()) return;
+  const char* cause = result.Code() == rapidjson::kParseErrorTermination
+                          ? "A number is out of range, or the nesting too deep."
+                      : result.IsError() ? rapidjson::GetParseError_En(result.Code())
+                                         : "It holds a zero byte.";
   throw UsageError(fmt::format("not valid JSON, or cut short: at byte {}: {}", stream.Tell() + 1, cause));
 }
 
@@ -191,9 +206,9 @@ Record read_record(const Value& value) {
 }
 
 std::optional<Record> parse(std::string_view json, bool may_end_journal) {
-  std::string text(json);
+  std::string text;
   rapidjson::Document document;
-  parse_in_place(text, document);
+  parse_into(json, text, document);
   if (may_end_journal && document.IsObject() && document.HasMember("run")) return std::nullopt;
   return read_record(document);
 }

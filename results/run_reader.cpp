@@ -1,7 +1,9 @@
 #include "results/run_reader.hpp"
 
-#include <algorithm>
+#include <array>
+#include <utility>
 
+#include "results/record_batches.hpp"
 #include "results/schema.hpp"
 #include "results/schema_fields.hpp"
 
@@ -12,35 +14,50 @@ using namespace json_fields;
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
 
-/// Cuts the items of "results" out of the text, and parses each alone. The rest is small, and is parsed at the end.
+/// The next place that may open, close or separate something, or the end.
+size_t next_punctuation(std::string_view text, size_t place) {
+  static constexpr auto kIsPunctuation = [] {
+    std::array<bool, 256> table{};
+    for (const unsigned char letter : std::string_view("\"\\[]{},\n")) table[letter] = true;
+    return table;
+  }();
+  while (place < text.size() && !kIsPunctuation[static_cast<unsigned char>(text[place])]) ++place;
+  return place;
+}
+
+/// Cuts the items of "results" out of the text, to be parsed one by one. The rest is small, and is parsed at the end.
 class RunFileReader final : public RunReader {
  public:
-  explicit RunFileReader(RecordTrimmer trim) : trim_(std::move(trim)) {}
+  explicit RunFileReader(RecordTrimmer trim) : records_(std::move(trim)) {}
 
   void feed(std::string_view piece) override {
+    if (piece.empty()) return;
     size_t taken = 0;
     const auto take_up_to = [&](size_t end) {
       (in_results_ ? item_ : rest_).append(piece.substr(taken, end - taken));
       taken = end;
     };
-    for (size_t i = 0; i < piece.size(); ++i) {
+    size_t i = std::exchange(starts_escaped_, false) ? 1 : 0;
+    for (; (i = next_punctuation(piece, i)) < piece.size(); ++i) {
       const char letter = piece[i];
-      if (in_string_) {
-        in_string_ = escaped_ || letter != '"';
-        escaped_ = !escaped_ && letter == '\\';
-        if (in_string_ && depth_ == 1 && last_string_.size() <= kKey.size()) last_string_ += letter;
-      } else if (letter == '"') {
-        in_string_ = true;
-        if (depth_ == 1) last_string_.clear();
+      if (letter == '"') {
+        in_string_ = !in_string_;
+        if (depth_ != 1 || in_string_) continue;
+        take_up_to(i + 1);
+        after_key_ = rest_.ends_with(R"("results")");
+      } else if (in_string_) {
+        if (letter == '\\') starts_escaped_ = ++i == piece.size();
+      } else if (letter == '\n') {
+        if (in_results_) rest_ += '\n';  // so that a later fault has the right line
       } else if (letter == '[' || letter == '{') {
-        if (++depth_ != 2 || letter != '[' || last_string_ != kKey) continue;
+        if (++depth_ != 2 || letter != '[' || !after_key_) continue;
         take_up_to(i + 1);
         in_results_ = true;
-      } else if (letter == ']' || letter == '}' || letter == ',') {
+      } else if (letter != '\\') {
         if (in_results_ && depth_ == 2) {
           take_up_to(i);
           in_results_ = letter == ',';
-          if (in_results_ || items_ > 0 || !is_blank(item_)) read_item();
+          if (in_results_ || records_.count() > 0 || !is_blank(item_)) records_.add(std::exchange(item_, {}));
           taken += in_results_ ? 1 : 0;
         }
         depth_ -= letter != ',' ? 1 : 0;
@@ -49,47 +66,30 @@ class RunFileReader final : public RunReader {
     take_up_to(piece.size());
   }
 
+  /// The schema is checked first: another program's "results" are no records.
   Run finish() override {
-    if (in_results_)
-      throw UsageError(fmt::format("not valid JSON, or cut short: it ends within result {}", items_ + 1));
+    if (in_results_) {
+      throw UsageError(fmt::format("not valid JSON, or cut short: it ends within result {}", records_.count() + 1));
+    }
     const Json document = parse(rest_);
     Run run = read_run_head(document);
-    if (!fault_.empty()) throw UsageError(fault_);
-    required(document, "results", [](const Json& emptied) {
+    run.results = required(document, "results", [&](const Json& emptied) {
       if (!emptied.is_array()) throw UsageError(fmt::format("expected an array, found {}", emptied.type_name()));
       if (!emptied.empty()) throw UsageError("the key must be spelled without escapes");
+      return records_.finish();
     });
-    run.results = std::move(records_);
     return run;
   }
 
  private:
-  static constexpr std::string_view kKey = "results";
-
-  /// A fault waits until the schema has been checked: another program's "results" are no records.
-  void read_item() {
-    ++items_;
-    try {
-      if (fault_.empty()) records_.push_back(parse_record(item_));
-      if (fault_.empty() && trim_) trim_(records_.back());
-    } catch (const UsageError& error) {
-      fault_ = fmt::format("results: item {}: {}", items_, error.what());
-    }
-    rest_.append(std::ranges::count(item_, '\n'), '\n');  // so that a later fault has the right line
-    item_.clear();
-  }
-
-  RecordTrimmer trim_;
+  RecordBatches records_;
   int64_t depth_ = 0;
   bool in_string_ = false;
-  bool escaped_ = false;
+  bool starts_escaped_ = false;  // the last piece ended in a string's backslash
+  bool after_key_ = false;
   bool in_results_ = false;
-  std::string last_string_;  // at the top level; only its start
   std::string item_;
   std::string rest_;
-  size_t items_ = 0;
-  std::string fault_;
-  std::vector<Record> records_;
 };
 
 /// Whether a line is valid JSON as far as it goes, and unfinished: cut, and then saved again by an editor.

@@ -9,7 +9,7 @@
 
 namespace rankbench {
 
-/// Called on each record as it is read, to drop what the caller has no use for.
+/// Called on each record as it is read, on any thread, to drop what the caller has no use for.
 using RecordTrimmer = std::function<void(Record&)>;
 
 class RunReader {

@@ -26,8 +26,13 @@ std::string describe_hardware(const Run& run) {
                      join(models, ", "));
 }
 
+std::string or_unknown(const std::string& text, const char* what) {
+  return text.empty() ? fmt::format("{} unknown", what) : text;
+}
+
 std::string describe_origin(const Run& run) {
-  return fmt::format("rankbench {} ({}), {}: {}", run.info.version, run.info.commit, run.info.started,
+  return fmt::format("rankbench {} ({}), {}: {}", or_unknown(run.info.version, "version"),
+                     or_unknown(run.info.commit, "commit"), or_unknown(run.info.started, "date"),
                      describe_hardware(run));
 }
 

@@ -11,6 +11,9 @@ namespace rankbench {
 /// "16 ranks on 2 hosts, 16 x NVIDIA H100 80GB HBM3".
 std::string describe_hardware(const Run& run);
 
+/// `text`, or "date unknown".
+std::string or_unknown(const std::string& text, const char* what);
+
 /// The version, the start and the hardware.
 std::string describe_origin(const Run& run);
 

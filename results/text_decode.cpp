@@ -103,9 +103,8 @@ std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
 }
 
 std::string decode_title(const DecodeAnswer& answer, bool on_gpus) {
-  return fmt::format("Decode: {}{}, batch {}, context {}{}", answer.model,
-                     has_real_weights(answer) ? " (its own weights)" : "", answer.batch, answer.context,
-                     on_gpus ? "" : ", on CPUs");
+  return fmt::format("{}{}, batch {}, context {}{}", answer.model, has_real_weights(answer) ? " (its own weights)" : "",
+                     answer.batch, answer.context, on_gpus ? "" : ", on CPUs");
 }
 
 std::vector<std::string> decode_notes(const DecodeAnswer& answer, bool on_gpus) {
@@ -128,7 +127,7 @@ std::vector<std::string> decode_notes(const DecodeAnswer& answer, bool on_gpus) 
 }
 
 std::string render_decode(const DecodeAnswer& answer, bool on_gpus) {
-  std::string text = render_paragraph(decode_title(answer, on_gpus));
+  std::string text = render_paragraph("Decode: " + decode_title(answer, on_gpus));
   text += render_table("l" + std::string(answer.arms.size(), 'r'), decode_rows(answer, on_gpus));
   for (const std::string& note : decode_notes(answer, on_gpus)) text += render_paragraph(note);
   return text + "\n" + render_paragraph(answer.sentence);

@@ -6,7 +6,7 @@
 
 namespace rankbench {
 
-/// "Decode: gpt-oss-20b, batch 1, context 512".
+/// "gpt-oss-20b, batch 1, context 512".
 std::string decode_title(const DecodeAnswer& answer, bool on_gpus);
 
 /// A column an arm, under a header. A figure that no arm has is left out.

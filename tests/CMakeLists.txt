@@ -1,6 +1,12 @@
 find_package(GTest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
+# The system's packages serve only the system's Python, which need not be the first on PATH.
+execute_process(COMMAND /usr/bin/python3 -c "import jsonschema" RESULT_VARIABLE lacks_packages ERROR_QUIET)
+if(NOT lacks_packages)
+  set(Python3_EXECUTABLE /usr/bin/python3)
+endif()
+
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
 add_executable(rankbench_tests ${test_sources})
 target_link_libraries(rankbench_tests PRIVATE rankbench_acceptance GTest::gtest nlohmann_json::nlohmann_json)
@@ -10,10 +16,12 @@ endif()
 target_compile_options(rankbench_tests PRIVATE -O1)
 set_target_properties(rankbench_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+set(import_path ${CMAKE_CURRENT_SOURCE_DIR}/support:${CMAKE_CURRENT_SOURCE_DIR}/launcher:${PROJECT_SOURCE_DIR}/tools)
 function(rankbench_test name)
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/on-this-machine ${ARGN}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "RANKBENCH=$<TARGET_FILE:rankbench>")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+                       "RANKBENCH=$<TARGET_FILE:rankbench>;PYTHONPATH=${import_path}")
 endfunction()
 
 rankbench_test(units $<TARGET_FILE:rankbench_tests> --gtest_filter=-*AcrossRanks* --gtest_brief=1)
@@ -28,6 +36,6 @@ target_link_libraries(placement_probe PRIVATE rankbench_ranks)
 set_target_properties(placement_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 rankbench_test(cluster tests/cluster/private-cluster ${Python3_EXECUTABLE} -B -m unittest discover --start-directory tests/cluster)
 set_tests_properties(cluster PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800)
-foreach(folder launcher scripts)
+foreach(folder launcher page package scripts)
   rankbench_test(${folder} ${Python3_EXECUTABLE} -B -m unittest discover --start-directory tests/${folder})
 endforeach()

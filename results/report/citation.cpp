@@ -51,8 +51,9 @@ std::string citation_of(const Run& run, const std::string& file) {
   const RunInfo& info = run.info;
   std::string warnings = info.drill.empty() ? "" : fmt::format(" A drill: --inject {}.", info.drill);
   if (info.outcome != Outcome::kPass) warnings += fmt::format(" Outcome: {}.", name_of(info.outcome));
-  return printable(fmt::format("rankbench {}, commit {}, {}. Hardware: {}{}. Method: {}.{} File: {}", info.version,
-                               info.commit, info.started, describe_hardware(run), describe_libraries(run),
+  return printable(fmt::format("rankbench {}, commit {}, {}. Hardware: {}{}. Method: {}.{} File: {}",
+                               or_unknown(info.version, "version"), info.commit.empty() ? "unknown" : info.commit,
+                               or_unknown(info.started, "date"), describe_hardware(run), describe_libraries(run),
                                describe_method(run), warnings, file));
 }
 

@@ -45,12 +45,12 @@ void add_findings(const char* heading, const std::vector<Finding>& findings, con
   for (const Record& record : report.run.results) {
     if (record.basis != Basis::kMeasured) bases[record.name].insert(name_of(record.basis));
   }
-  Table table{"llrrl", {"Part", "Case", "Measured", "Expected", "Why, and how to see it again"}};
+  Table table{"llrrl", {"Part", "Case", "Measured", "Expected", "Why"}};
   for (const Finding& finding : findings) {
     const std::set<std::string>& words = bases[finding.name];
     const std::string marks = report.marked(join({words.begin(), words.end()}, ", "));
     table.rows.push_back({{describe_part(finding)},
-                          {marks.empty() ? finding.name : fmt::format("{} ({})", finding.name, marks)},
+                          {.text = finding.name, .marks = marks},
                           value_cell(finding.measured, finding.unit),
                           value_cell(finding.expected, finding.unit),
                           {.text = describe_evidence(finding), .command = finding.reproduce}});
@@ -80,7 +80,7 @@ void add_winners(const Report& report, Markup& out) {
   const std::string drill = report.run.info.drill.empty() ? "" : " (drill)";
   if (contests.size() <= kMostDecodeBanners) {
     for (const DecodeAnswer* answer : contests) {
-      out.banner(std::nullopt, decode_title(*answer, ran_on_gpus(report.run)) + drill, answer->sentence);
+      out.banner(std::nullopt, "Decode: " + decode_title(*answer, ran_on_gpus(report.run)) + drill, answer->sentence);
     }
     return;
   }
@@ -106,11 +106,13 @@ void compose_answer(const Report& report, Markup& out) {
     out.banner(run.info.outcome, outcome, describe_origin(run));
   }
   add_cautions(run, out);
+  if (leads_with_decode)
+    out.paragraph("A pass says that the results were right, not that they were fast: rankbench judge decides that.");
   std::vector<std::string> notes = run.info.notices;
   if (report.verdict) {
     add_verdict_details(report, *report.verdict, out);
     notes.insert(notes.end(), report.verdict->notes.begin(), report.verdict->notes.end());
-    if (!run.verdict) notes.emplace_back("the run holds no verdict; this is the one that `rankbench judge` gives");
+    if (!run.verdict) notes.emplace_back("the run holds no verdict; this is the one that rankbench judge gives");
   }
   if (!leads_with_decode) add_winners(report, out);
   add_list("Wrong, failed or skipped", list_problems(report.cases, report.ranks), out);

@@ -45,7 +45,7 @@ void add_cases(const Report& report, Markup& out) {
                           {format_rate(summary.rate), summary.rate ? std::optional(summary.rate->value) : std::nullopt},
                           {summary.share ? format_percent(*summary.share) : "-", summary.share},
                           {summary.slowest},
-                          {report.marked(summary.marks)}});
+                          {.marks = report.marked(summary.marks)}});
   }
   out.heading(2, "Cases");
   out.paragraph(

@@ -47,12 +47,15 @@ class Row {
  public:
   void text(std::string_view value) {
     const std::string guarded = without_formulas(value);
-    if (guarded.find_first_of(",\";") == std::string::npos) {
+    if (std::ranges::none_of(guarded, [](char letter) { return letter == ',' || letter == '"' || letter == ';'; })) {
       line_.append(guarded).push_back(',');
       return;
     }
     line_ += '"';
-    for (const char letter : guarded) line_.append(letter == '"' ? 2 : 1, letter);
+    for (const char letter : guarded) {
+      if (letter == '"') line_ += letter;
+      line_ += letter;
+    }
     line_ += "\",";
   }
 

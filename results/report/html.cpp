@@ -54,6 +54,17 @@ std::string files_ending(std::string_view suffix) {
   return text;
 }
 
+std::string render_cell(const Cell& cell, const char* class_attribute) {
+  std::string content = escape(cell.text);
+  if (!cell.marks.empty()) content += fmt::format("{}<mark>{}</mark>", content.empty() ? "" : " ", escape(cell.marks));
+  if (!cell.command.empty()) {
+    content +=
+        fmt::format(" <details><summary>To see it again</summary><code>{}</code></details>", escape(cell.command));
+  }
+  return fmt::format("<td{}{}>{}</td>", class_attribute,
+                     cell.order ? fmt::format(" data-order=\"{:.6g}\"", *cell.order) : "", content);
+}
+
 class Html final : public Markup {
  public:
   void banner(std::optional<Outcome> outcome, const std::string& title, const std::string& text) override {
@@ -81,18 +92,14 @@ class Html final : public Markup {
 
   void table(const Table& table) override {
     const auto class_of = [&](size_t column) { return table.alignment.at(column) == 'r' ? " class=\"number\"" : ""; };
-    text_ += fmt::format("<div class=\"table\"><table{}><thead><tr>", table.is_list ? " class=\"list\"" : "");
+    text_ += fmt::format("<div class=\"table\"><table class=\"{}\"><thead><tr>", table.is_list ? "list" : "figures");
     for (size_t column = 0; column < table.header.size(); ++column) {
       text_ += fmt::format("<th{}>{}</th>", class_of(column), escape(table.header[column]));
     }
     text_ += "</tr></thead><tbody>\n";
     for (const std::vector<Cell>& row : table.rows) {
       text_ += "<tr>";
-      for (size_t column = 0; const Cell& cell : row) {
-        text_ += fmt::format("<td{}{}>{}{}</td>", class_of(column++),
-                             cell.order ? fmt::format(" data-order=\"{:.6g}\"", *cell.order) : "", escape(cell.text),
-                             cell.command.empty() ? "" : fmt::format(" <code>{}</code>", escape(cell.command)));
-      }
+      for (size_t column = 0; const Cell& cell : row) text_ += render_cell(cell, class_of(column++));
       text_ += "</tr>\n";
     }
     text_ += "</tbody></table></div>\n";

@@ -57,6 +57,13 @@ std::string escape(std::string_view text, bool in_table = false) {
   return join(words, " ");
 }
 
+std::string render_cell(const Cell& cell) {
+  std::string text = escape(cell.text, true);
+  if (!cell.marks.empty()) text += fmt::format("{}**{}**", text.empty() ? "" : " ", escape(cell.marks, true));
+  if (!cell.command.empty()) text += ". To see it again: " + code_span(cell.command, true);
+  return text;
+}
+
 class Markdown final : public Markup {
  public:
   void banner(std::optional<Outcome> /*outcome*/, const std::string& title, const std::string& text) override {
@@ -92,10 +99,7 @@ class Markdown final : public Markup {
     for (const char side : table.alignment) lines += side == 'r' ? " ---: |" : " --- |";
     for (size_t row = 0; row < std::min(table.rows.size(), kMostRows); ++row) {
       lines += "\n|";
-      for (const Cell& cell : table.rows[row]) {
-        lines += fmt::format(" {}{} |", escape(cell.text, true),
-                             cell.command.empty() ? "" : ": " + code_span(cell.command, true));
-      }
+      for (const Cell& cell : table.rows[row]) lines += fmt::format(" {} |", render_cell(cell));
     }
     block(lines + "\n");
     count_the_rest(table.rows.size());

@@ -12,7 +12,8 @@ namespace rankbench {
 struct Cell {
   std::string text;
   std::optional<double> order;  // what it sorts by, if not by its text
-  std::string command;          // shown under the text
+  std::string marks;            // shown after the text, so as to stand out
+  std::string command;
 };
 
 struct Table {

@@ -9,6 +9,8 @@ import time
 import unittest
 from pathlib import Path
 
+import run_schema
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("RANKBENCH", str(ROOT / "build/rankbench"))
 CLUSTER = Path(os.environ["CLUSTER"])
@@ -69,6 +71,7 @@ class ClusterTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(tempfile.mkdtemp(dir=CLUSTER))
         self.runs = 0
+        self.addCleanup(lambda: run_schema.validate_new(run_schema.files_under(self.folder)))
         self.addCleanup(self.assert_nothing_left)
 
     def assert_nothing_left(self):
@@ -107,6 +110,7 @@ class ClusterTest(unittest.TestCase):
                 stdout, stderr = process.communicate(timeout=240)
             finally:
                 process.kill()
+        run_schema.validate_new([], stdout)
         if exit_code is not None:
             self.assertEqual(process.returncode, exit_code, stdout + stderr)
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)

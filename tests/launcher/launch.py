@@ -7,8 +7,11 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import run_schema
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("RANKBENCH", str(ROOT / "build/rankbench"))
+FROZEN = ROOT / "tests/fixtures/runs/rankbench-1"
 QUICK = ["--trials", "2", "--warmup", "0", "--steps", "8"]
 
 
@@ -22,7 +25,8 @@ class LaunchTest(unittest.TestCase):
     def launch(self, *arguments, ranks=None, mpirun=(), environment=None, **options):
         launcher = ["mpirun", "-np", str(ranks), "--oversubscribe", "--bind-to", "none", *mpirun] if ranks else []
         settings = {"CUDA_VISIBLE_DEVICES": "", "OMPI_MCA_odls_base_sigkill_timeout": "0", **(environment or {})}
-        return subprocess.run(
+        earlier = run_schema.files_under(self.folder)
+        process = subprocess.run(
             [*launcher, BINARY, *map(str, arguments)],
             cwd=self.folder,
             env=os.environ | settings,
@@ -34,6 +38,8 @@ class LaunchTest(unittest.TestCase):
             check=False,
             **options,
         )
+        run_schema.validate_new(run_schema.files_under(self.folder) - earlier, process.stdout)
+        return process
 
     def measure(self, *arguments, ranks=2, exit_code=0, **options):
         """Returns the process and its run.json; the run's folder is self.out."""

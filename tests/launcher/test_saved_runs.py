@@ -1,6 +1,8 @@
+import hashlib
 import json
 
-from launch import ROOT, LaunchTest
+import run_schema
+from launch import FROZEN, ROOT, LaunchTest
 
 
 class SavedRuns(LaunchTest):
@@ -47,3 +49,40 @@ class SavedRuns(LaunchTest):
         for path in paths:
             shown = json.loads(self.launch("report", path, "--format", "json").stdout)
             self.assert_keeps(shown, json.loads(path.read_text()))
+            run_schema.validate(json.loads(path.read_text()))
+
+    def test_the_frozen_run_opens_whole(self):
+        stored = (FROZEN / "run.json").read_bytes()
+        self.assertEqual(hashlib.sha256(stored).hexdigest()[:16], "2a2d642ee897a2de", "never change it; add another")
+        for name in ("run.json", "journal.jsonl"):
+            shown = json.loads(self.launch("report", FROZEN / name, "--format", "json").stdout)
+            self.assert_keeps(shown, json.loads(stored))
+        for name in ("text", "csv", "markdown", "html", "citation"):
+            self.assertIn("corrupt@1", self.launch("report", FROZEN, "--format", name).stdout)
+        self.assertEqual(self.launch("judge", FROZEN).returncode, 1)
+        self.assertEqual(self.launch("compare", FROZEN, FROZEN / "journal.jsonl").returncode, 0)
+
+    def test_every_command_names_the_cause_of_an_unreadable_run(self):
+        text = (FROZEN / "run.json").read_text()
+        for content, cause in (
+            (text[: len(text) // 2], "cut short"),
+            ('{"results": [{"name": "other"}]}', "not a rankbench run"),
+            (text.replace("rankbench/1", "rankbench/2"), "its schema is rankbench/2"),
+        ):
+            (self.folder / "bad.json").write_text(content)
+            for command in (["report"], ["report", FROZEN], ["judge"], ["compare", FROZEN]):
+                process = self.launch(*command, "bad.json")
+                self.assertEqual((process.returncode, process.stdout), (2, ""))
+                self.assertRegex(process.stderr, f"cannot read bad.json: .*{cause}")
+
+    def test_the_schema_refuses_what_a_run_must_not_hold(self):
+        for place, key, value in (
+            ("run", "exit_code", 0),
+            ("record", "status", "wrong"),
+            ("record", "basis", "shared"),
+            ("record", "ranks", []),
+            ("record", "undocumented", 1),
+        ):
+            run = json.loads((FROZEN / "run.json").read_text())
+            (run["run"] if place == "run" else run["results"][0])[key] = value
+            self.assertRaises(AssertionError, run_schema.validate, run)

@@ -39,6 +39,17 @@ TEST(Compare, DropsNoCaseAndFailsOneThatBecameWrong) {
             (std::vector{Change::kOnlyInBase, Change::kNowWrong, Change::kOnlyInNew}));
 }
 
+TEST(Compare, ANewErrorIsIncompleteUnlessSomethingFails) {
+  const Record error{.name = "a", .provider = "native", .ranks = {1}, .status = Status::kError};
+  const auto outcome = [](const std::vector<Record>& base, const std::vector<Record>& next) {
+    return compare_runs({.results = base}, {.results = next}, 0.05).outcome();
+  };
+  EXPECT_EQ(outcome({timed("a", 1)}, {error}), Outcome::kIncomplete);
+  EXPECT_EQ(outcome({timed("a", 1)}, {timed("a", 1), error}), Outcome::kIncomplete);
+  EXPECT_EQ(outcome({timed("a", 1)}, {timed("a", 2), error}), Outcome::kFail);
+  EXPECT_EQ(outcome({timed("a", 1), error}, {timed("a", 1), error}), Outcome::kPass);
+}
+
 TEST(Compare, JoinsAcrossProvidersOnlyWhereNoneIsShared) {
   const std::vector<Record> both{timed("a", 1), timed("a", 2, "cublaslt")};
   EXPECT_EQ(changes({timed("a", 1.5, "ggml")}, both), (std::vector{Change::kFaster, Change::kOnlyInNew}));

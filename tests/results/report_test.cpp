@@ -1,6 +1,10 @@
 #include <algorithm>
+#include <bit>
+#include <nlohmann/json.hpp>
+#include <random>
 #include <sstream>
 
+#include "results/run_reader.hpp"
 #include "results/schema.hpp"
 #include "results/text_report.hpp"
 #include "tests/support/text.hpp"
@@ -64,6 +68,74 @@ TEST(Schema, AJournalCutAnywhereGivesItsWholeLines) {
   }
 }
 
+TEST(Schema, ReadsTheSameInPiecesOfAnySize) {
+  auto run = make_run(2, 2);
+  run.info.notices = {R"("results": [{"case": 1}], \)"};
+  run.results[1].reason = R"(\"}], [{ \\)";
+  for (const bool is_journal : {false, true}) {
+    const std::string text = is_journal ? journal_of(run) : json_of(run);
+    for (size_t size = 1; size < 40; ++size) {
+      const auto reader = is_journal ? journal_reader() : run_file_reader();
+      for (size_t start = 0; start < text.size(); start += size) reader->feed(text.substr(start, size));
+      ASSERT_EQ(json_of(reader->finish()), json_of(run)) << size;
+    }
+  }
+}
+
+TEST(Schema, ALongRunKeepsItsOrderAndNamesItsFirstFault) {
+  auto run = make_run(1000, 40);
+  EXPECT_TRUE(json_of(parse_run(json_of(run))) == json_of(run));
+  run.results[12'344].ranks.clear();
+  run.results[30'000].ranks.clear();
+  EXPECT_TRUE(mentions(refusal_of([&] { parse_run(json_of(run)); }), "results: item 12345: 'ranks' is empty"));
+}
+
+TEST(Schema, ARunCutAnywhereIsRefusedAsCutShort) {
+  const std::string json = json_of(make_run(2, 2));
+  for (size_t length = 1; length <= json.rfind('}'); ++length) {
+    ASSERT_TRUE(mentions(refusal_of([&] { parse_run(json.substr(0, length)); }), "cut short")) << length;
+  }
+}
+
+TEST(Schema, RefusesJustTheDamageThatAnotherParserRefuses) {
+  const std::string json = json_of(make_run(2, 2));
+  constexpr std::string_view kLetters("\0\"\\,:[]{}-.e0 \n\xC3", 16);
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 20'000; ++trial) {
+    std::string damaged = json;
+    const char letter = kLetters[random() % kLetters.size()];
+    const size_t place = random() % (json.size() - 2);
+    damaged.replace(place, random() % 2, random() % 2, letter);
+    std::string refusal;
+    try {
+      parse_run(damaged);
+    } catch (const UsageError& error) {
+      refusal = error.what();
+    }
+    if (nlohmann::json::accept(damaged)) {
+      const bool is_misjudged = refusal.find("not valid JSON") != std::string::npos &&
+                                refusal.find("number") == std::string::npos &&
+                                refusal.find("Number") == std::string::npos;
+      ASSERT_FALSE(is_misjudged) << refusal << damaged;
+    } else {
+      ASSERT_NE(refusal, "") << damaged;
+    }
+  }
+}
+
+TEST(Schema, EveryNumberReadsBackToTheBit) {
+  auto record = make_run(1, 1).results.front();
+  record.samples = {5e-324, 1e308, 0x1p63, -0x1p63, 1e15, 1e16, 0.1};
+  for (std::mt19937_64 random(1); record.samples.size() < 20'000;) {
+    if (const auto value = std::bit_cast<double>(random()); std::isfinite(value)) record.samples.push_back(value);
+  }
+  record.flops = (int64_t{1} << 62) + 1;
+  const Record read = parse_record(to_json(record));
+  EXPECT_EQ(read.samples, record.samples);
+  EXPECT_EQ(read.flops, record.flops);
+  EXPECT_EQ(nlohmann::json::parse(to_json(record))["samples"], record.samples);
+}
+
 TEST(Schema, IgnoresUnknownKeysAndReadsOtherSpellingsOfNumbers) {
   const std::string json = json_of(make_run(1, 1));
   EXPECT_EQ(json_of(parse_run(replaced(json, R"("attempt":1)", R"("new":{"a":[1]},"attempt":1.0)"))), json);
@@ -76,6 +148,9 @@ TEST(Schema, NamesWhatIsWrongWithAFile) {
   EXPECT_TRUE(mentions(refusal(json.substr(0, 300)), "cut short"));
   EXPECT_TRUE(mentions(refusal("[1]"), "not a rankbench run"));
   EXPECT_TRUE(mentions(refusal(std::string(100'000, '[') + std::string(100'000, ']')), "not a rankbench run"));
+  EXPECT_TRUE(mentions(refusal(R"({"results": [1, {"a": 2}]})"), "not a rankbench run"));
+  const std::string deep = R"("samples":)" + std::string(100'000, '[') + std::string(100'000, ']') + R"(,"x")";
+  EXPECT_TRUE(mentions(refusal(replaced(json, R"("samples")", deep)), "nesting too deep"));
   EXPECT_TRUE(mentions(refusal(replaced(json, "rankbench/1", "rankbench/2")), "use a newer one"));
   EXPECT_TRUE(
       mentions(refusal(replaced(json, R"("ok")", R"("fine")")), "results: item 1: status: unknown value 'fine'"));
@@ -122,7 +197,7 @@ TEST(TextReport, MarksWhatWasNotMeasuredAndKeepsEscapesOut) {
   run.ranks[1].host = "n\x1b[2J";
   run.results[1].basis = Basis::kProjected;
   const std::string text = render_text(run);
-  EXPECT_TRUE(mentions(text, "projected 1/2"));
+  EXPECT_TRUE(mentions(text, "[2J  projected\n"));
   EXPECT_FALSE(mentions(text, "\x1b"));
 }
 

@@ -19,7 +19,7 @@ function drawBandwidth([title, seriesList]) {
     return {
       ...spread,
       x: Math.log2(series.bytes),
-      title: `${formatSize(series.bytes)}: ${formatQuantity(spread.median, 'B/s')}`
+      title: `${formatQuantity(spread.median, 'B/s')} at ${formatSize(series.bytes)}`
     };
   };
   const lines = ['out of place', 'in place']

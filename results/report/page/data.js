@@ -73,11 +73,21 @@ function outcomesOf(series, values) {
 }
 
 /**
- * Those that the verdict names come first, then those with a failure, then the rest with large messages before small.
+ * The series that have something to show, as choices for a picker. Those that the verdict names come first, then those
+ * with a failure, then those with a GPU far behind, then the rest with large messages before small.
  */
-function worstFirst(run, seriesList) {
+function choicesAmong(run, seriesList) {
   const flagged = new Map(run.flagged.map((name, place) => [name, place]));
-  const keyOf = (series) => flagged.get(series.name) ?? flagged.size + (/[we]/.test(series.statuses) ? 0 : 1);
-  return seriesList.map((series) => ({series, key: keyOf(series), isFlagged: flagged.has(series.name)}))
-      .sort((first, second) => first.key - second.key || (second.series.bytes ?? 1e30) - (first.series.bytes ?? 1e30));
+  const choices = [];
+  for (const series of seriesList) {
+    const hasFailure = /[we]/.test(series.statuses);
+    if (!series.unit && !hasFailure) continue;
+    const rates = series.size === 1 && spreadOf(series.rates);
+    const hasLaggard = rates && rates.least < 0.9 * rates.median;
+    const place = flagged.get(series.name) ?? flagged.size + (hasFailure ? 0 : hasLaggard ? 1 : 2);
+    const isFlagged = place <= flagged.size;
+    choices.push({series, place, isFlagged, label: series.label, values: series.rates, unit: series.unit});
+  }
+  const sizeOf = (choice) => choice.series.bytes ?? Number.MAX_VALUE;
+  return choices.sort((first, second) => first.place - second.place || sizeOf(second) - sizeOf(first));
 }

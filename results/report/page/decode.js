@@ -29,7 +29,7 @@ function decodeFigure(run, index) {
   const flip = answer.breakEven === null ? null : arms[answer.single].seconds;
   const drawPart = ([style, name, seconds]) => html(
       'i', {class: style, style: `flex: ${seconds / full * 1000} 0 0`, title: `${name}: ${formatSeconds(seconds)}`},
-      seconds / full > 0.012 * name.length && html('span', {}, name));
+      style !== 'link' && seconds / full > 0.012 * name.length && name);
   const drawArm = (arm, place) => html(
       'div', {class: 'arm'},
       html(

@@ -1,49 +1,67 @@
 // Every GPU against the fleet's median, node by node.
 
 const kSoakGauges = [
-  ['max_temperature_celsius', 'greatest temperature', '°C'],
-  ['median_power_watts', 'power', 'W'],
-  ['median_sm_clock_hz', 'SM clock', 'Hz'],
+  {key: 'max_temperature_celsius', name: 'greatest temperature', unit: '°C'},
+  {key: 'median_power_watts', name: 'power', unit: 'W'},
+  {key: 'median_sm_clock_hz', name: 'SM clock', unit: 'Hz'},
 ];
 
 function heatMapChoices(run) {
-  const comparable =
-      run.series.filter((series) => new Set(series.groups).size > 1 && (series.unit || /[we]/.test(series.statuses)));
-  return worstFirst(run, comparable)
-      .flatMap(
-          ({series, isFlagged}) =>
-              [{series, isFlagged, label: series.label, values: series.rates, unit: series.unit},
-               ...kSoakGauges.filter(([key]) => key in series.gauges)
-                   .map(([key, name,
-                          unit]) => ({series, label: `${series.label}: ${name}`, values: series.gauges[key], unit})),
-  ]);
+  const choices = [];
+  for (const choice of choicesAmong(run, run.series.filter((series) => new Set(series.groups).size > 1))) {
+    choices.push(choice);
+    const series = choice.series;
+    for (const {key, name, unit} of kSoakGauges) {
+      if (key in series.gauges)
+        choices.push({series, label: `${series.label}: ${name}`, values: series.gauges[key], unit});
+    }
+  }
+  return choices;
+}
+
+/** A node's ranks, each in the column of its local rank where that leaves a row of sensible width. */
+function seatsOf(ranks) {
+  const kMostSeats = 16;
+  const sorted = [...ranks].sort((first, second) => first.seat - second.seat);
+  const seats = new Map(sorted.map((rank) => [rank.seat, rank]));
+  if (seats.size < sorted.length || sorted.at(-1).seat >= kMostSeats) return sorted;
+  return Array.from({length: sorted.at(-1).seat + 1}, (unused, seat) => seats.get(seat));
 }
 
 function drawHeatMap(run, choice) {
   const kMostLargeCells = 256;
   const {outcomes, median} = outcomesOf(choice.series, choice.values);
+  const nameOf = (rank) => `${rank.host} ${run.device} ${rank.seat}`;
+  const groups = outcomes.map((outcome) => {
+    const ranks = run.groups[outcome.group];
+    const name =
+        ranks.length > 2 ? listSome(run.hostsOfGroup[outcome.group], 2) : ranks.map(run.rank).map(nameOf).join(' and ');
+    return {...gradeOf(run, outcome, median, choice.unit), ranks, name};
+  });
   const byRank = new Map();
-  for (const outcome of outcomes.sort((first, second) => standingOf(first) - standingOf(second))) {
-    for (const rank of run.groups[outcome.group]) pushTo(byRank, rank, outcome);
+  for (const group of groups.sort((first, second) => first.standing - second.standing)) {
+    for (const rank of group.ranks) pushTo(byRank, rank, group);
   }
   const isLarge = run.ranks.length <= kMostLargeCells;
-  const cells = [];
-  const drawRank = (rank) => {
-    const own = byRank.get(rank.rank) ?? [];
-    const cell = gradeOf(run, own[(own.length - 1) >> 1], median, choice.unit);
-    cells.push(Object.assign(cell, {name: `${rank.host} ${run.device} ${rank.seat}`}));
-    const title = `${cell.name}, rank ${rank.rank}: ${cell.text}`;
-    return html('i', {class: `cell ${cell.level.name}`, title}, isLarge ? cell.brief : cell.level.sign);
+  const drawSeat = (rank) => {
+    if (!rank) return html('i', {class: 'cell'});
+    const own = byRank.get(rank.rank) ?? [gradeOf(run, null)];
+    const {level, brief, text} = own[own.length >> 1];
+    const title = `${nameOf(rank)}, rank ${rank.rank}: ${text}`;
+    return html('i', {class: `cell ${level.name}`, title}, isLarge ? brief : level.sign);
   };
-  const nodes = [...run.nodes].map(
-      ([host, ranks]) => html(
-          'div', {class: 'node'}, html('span', {title: host}, host),
-          html('div', {}, [...ranks].sort((first, second) => first.seat - second.seat).map(drawRank))));
-  const longestName = [...run.nodes.keys()].reduce((longest, host) => Math.max(longest, host.length), 2);
-  const style = `--name: ${Math.min(longestName, 40)}ch`;
+  const nodes = [...run.nodes].map(([host, ranks]) => ({host, seats: seatsOf(ranks)}));
+  const drawNode = ({host, seats}) =>
+      html('div', {class: 'node'}, html('span', {title: host}, host), html('div', {}, seats.map(drawSeat)));
+  const most = (sizeOf) => nodes.reduce((size, node) => Math.max(size, sizeOf(node)), 1);
+  const style =
+      `--name: ${Math.min(most((node) => node.host.length), 40)}ch; --seats: ${most((node) => node.seats.length)}`;
+  const ofGroups =
+      'These are results of groups, and do not say which member is at fault. One that was in several shows the median.';
   return html(
       'figure', {}, medianCaption(choice, median),
-      html('div', {class: `nodes ${isLarge ? 'large' : 'small'}`, style}, nodes), listWorst(cells));
+      choice.series.size > 1 && html('p', {class: 'explanation'}, ofGroups),
+      html('div', {class: `nodes ${isLarge ? 'large' : 'small'}`, style}, nodes.map(drawNode)), listWorst(groups));
 }
 
 function heatMapSection(run) {
@@ -51,7 +69,6 @@ function heatMapSection(run) {
   if (choices.length === 0) return null;
   return section(
       `Each ${run.device} against the median`,
-      `One cell a ${run.device}, in the order within its node. A retested ${
-          run.device} shows its best attempt, and one that ran in several groups its median group.`,
+      'A row a node, in the order of the local ranks. What was retested shows its best attempt.',
       picker('Metric', choices, (choice) => drawHeatMap(run, choice)), levelLegend());
 }

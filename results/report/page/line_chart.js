@@ -18,7 +18,7 @@ function lineSample(style) {
  * `lines` are {points, style}, and a point is {x, least, median, greatest, title}; a null median breaks the line.
  * `xAxis` is {from, to, ticks: [[x, text]]}.
  */
-function lineChart({lines, xAxis, unit, label, withMarkers}) {
+function lineChart({lines, xAxis, unit, label, withMarkers = false}) {
   const [width, height, left, top] = [372, 170, 84, 10];
   const greatest = lines.flatMap((line) => line.points).reduce((most, point) => Math.max(most, point.greatest ?? 0), 0);
   const ticks = roundTicks(greatest);
@@ -52,7 +52,7 @@ function lineChart({lines, xAxis, unit, label, withMarkers}) {
       ticks.map(
           (y) =>
               [svg('path', {d: `M0 ${yOf(y)}h${width}`, class: 'grid'}),
-               svg('text', {x: -6, y: yOf(y), class: 'left-label'}, formatQuantity(y, unit).replace(/\.0+ /, ' ')),
+               svg('text', {x: -6, y: yOf(y), class: 'left-label'}, formatQuantity(y, unit).replace(/^[\d.]+/, Number)),
   ]),
       xAxis.ticks.map(
           ([x, text]) =>

@@ -20,5 +20,6 @@ addEventListener('DOMContentLoaded', () => {
     heading.id = `section-${i + 1}`;
     document.querySelector('nav').append(html('a', {href: `#${heading.id}`}, heading.textContent));
   });
+  addEventListener('beforeprint', () => document.querySelectorAll('details').forEach((fold) => fold.open = true));
   document.body.dataset.drawn = '';
 });

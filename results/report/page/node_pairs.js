@@ -1,7 +1,7 @@
 // What each pair of nodes did together. The cells of a level are one path, so that 512 nodes stay light.
 
 function pairCells(run, choice, hosts) {
-  const {outcomes, median} = outcomesOf(choice.series, choice.series.rates);
+  const {outcomes, median} = outcomesOf(choice.series, choice.values);
   const places = new Map(hosts.map((host, place) => [host, place]));
   const worst = new Map();
   for (const outcome of outcomes) {
@@ -77,9 +77,7 @@ function drawPairs(run, choice) {
 }
 
 function nodePairsSection(run) {
-  const ofPairs = run.series.filter((series) => series.nodes === 2 && (series.unit || /[we]/.test(series.statuses)));
-  const choices =
-      worstFirst(run, ofPairs).map((choice) => ({...choice, label: choice.series.label, unit: choice.series.unit}));
+  const choices = choicesAmong(run, run.series.filter((series) => series.nodes === 2));
   if (choices.length === 0) return null;
   return section(
       'Node pairs',
