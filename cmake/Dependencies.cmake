@@ -12,7 +12,7 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2)
 # Static where it can be, since its library's name changes with every release and compute nodes seldom have it.
 set(Boost_USE_STATIC_LIBS ON)
 find_package(Boost CONFIG QUIET COMPONENTS program_options)
-if(NOT Boost_FOUND)
+if(NOT boost_program_options_FOUND)
   set(Boost_USE_STATIC_LIBS OFF)
 endif()
 find_package(Boost CONFIG REQUIRED COMPONENTS program_options)

@@ -1,5 +1,5 @@
 // RFC 4180, but for the line ends, which are the system's.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
