@@ -8,7 +8,7 @@ dependencies:
   - cmake>=3.22
   - ninja
   - pkg-config
-  - openmpi
+  - openmpi=4.1
   - libboost-devel
   - fmt
   - nlohmann_json
