@@ -28,9 +28,11 @@ std::map<std::string, std::set<std::string>> values_of(const Run& run, bool with
   return values;
 }
 
-std::string render_drill(const char* side, const Run& run) {
-  if (run.info.drill.empty()) return "";
-  return render_paragraph(fmt::format("DRILL: the {} run had --inject {}", side, run.info.drill)) + "\n";
+std::string render_cautions(const char* side, const RunInfo& info) {
+  std::string text;
+  if (!info.drill.empty()) text += render_paragraph(fmt::format("DRILL: the {} run had --inject {}", side, info.drill));
+  if (!info.complete) text += fmt::format("Note: the {} run stopped before its end, so it may lack cases\n", side);
+  return text.empty() ? "" : text + "\n";
 }
 
 std::string render_differences(const Run& base, const Run& next) {
@@ -58,10 +60,13 @@ std::string label_of(const Record& record, bool with_shape) {
 }
 
 /// The median of the groups that finished would hide those that did not.
-std::string describe_errors(const CaseRecords& records) {
-  const auto errors = std::count_if(records.begin(), records.end(),
-                                    [](const Record* record) { return record->status == Status::kError; });
-  return errors > 0 ? fmt::format(", error {}/{}", errors, records.size()) : "";
+std::string describe_failures(const CaseRecords& records) {
+  std::string text;
+  for (const Status status : {Status::kWrong, Status::kError}) {
+    const auto count = std::ranges::count(records, status, &Record::status);
+    if (count > 0) text += fmt::format(", {} {}/{}", name_of(status), count, records.size());
+  }
+  return text;
 }
 
 TableRow side_cells(const CaseRecords& records) {
@@ -71,7 +76,7 @@ TableRow side_cells(const CaseRecords& records) {
       first.basis == Basis::kMeasured ? first.provider : fmt::format("{}, {}", first.provider, name_of(first.basis));
   const std::optional<double> seconds = median_seconds(records);
   if (!seconds) return {source, name_of(first.status), "-"};
-  return {source + describe_errors(records), format_seconds(*seconds), format_rate(throughput_of(records))};
+  return {source + describe_failures(records), format_seconds(*seconds), format_rate(throughput_of(records))};
 }
 
 }  // namespace
@@ -93,7 +98,7 @@ std::string render_comparison(const Run& base, const Run& next, const RunCompari
     row.emplace_back(kWords.at(static_cast<size_t>(item.change)));
     timed += item.speedup ? 1 : 0;
   }
-  std::string text = render_drill("base", base) + render_drill("new", next);
+  std::string text = render_cautions("base", base.info) + render_cautions("new", next.info);
   text += render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n";
   if (comparison.geometric_mean) {
     text +=

@@ -56,6 +56,15 @@ TEST(Compare, JoinsAcrossProvidersOnlyWhereNoneIsShared) {
   EXPECT_EQ(changes(both, {timed("a", 2, "cublaslt")}), (std::vector{Change::kOnlyInBase, Change::kNone}));
 }
 
+TEST(Compare, MarksADrillAStoppedRunAndWrongRanksEvenWhereBothRunsHaveThem) {
+  const Record wrong{.name = "a", .provider = "native", .ranks = {1}, .status = Status::kWrong};
+  const rankbench::Run run{.info = {.drill = "corrupt@1"}, .results = {timed("a", 1), wrong}};
+  const std::string text = render_comparison(run, run, compare_runs(run, run, 0.05));
+  for (const char* mark : {"DRILL: the new run", "the base run stopped", "wrong 1/2", "No regression"}) {
+    EXPECT_TRUE(mentions(text, mark));
+  }
+}
+
 TEST(Compare, ShowsTheGeometricMeanAndWhatDiffers) {
   const rankbench::Run base{{}, {{.device = {"cuda", "H100"}}}, {timed("a", 2), timed("b", 8)}};
   const rankbench::Run next{{}, {{.device = {"cuda", "H200"}}}, {timed("a", 1), timed("b", 1)}};

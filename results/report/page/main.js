@@ -14,7 +14,12 @@ addEventListener('DOMContentLoaded', () => {
   document.querySelectorAll('table.list').forEach(enhanceTable);
   const run = readRun();
   for (const place of document.querySelectorAll('[data-figure]')) {
-    fill(place, {}, [kFigures[place.dataset.figure](run, Number(place.dataset.index))]);
+    try {
+      fill(place, {}, [kFigures[place.dataset.figure](run, Number(place.dataset.index))]);
+    } catch (error) {
+      reportError(error);
+      place.append(html('p', {}, `The figure '${place.dataset.figure}' could not be drawn: ${error.message}`));
+    }
   }
   document.querySelectorAll('h2').forEach((heading, i) => {
     heading.id = `section-${i + 1}`;
