@@ -51,7 +51,9 @@ struct Kind {
   std::string_view model;
   Basis basis = Basis::kMeasured;
 
-  auto operator<=>(const Kind&) const = default;
+  bool operator<(const Kind& other) const {
+    return std::tie(nodes, size, model, basis) < std::tie(other.nodes, other.size, other.model, other.basis);
+  }
 };
 
 void add_kinds(const CaseRecords& records, const RankIndex& ranks, std::vector<CaseSummary>& summaries) {

@@ -14,6 +14,7 @@ namespace rankbench {
 namespace {
 
 constexpr size_t kBatchBytes = 2 * kMiB;
+constexpr size_t kLeastBytes = 128;  // that a text counts as, so that empty ones fill a batch too
 
 std::vector<Record> parse_batch(const std::vector<std::string>& texts, size_t before, const RecordTrimmer& trim) {
   std::vector<Record> records;
@@ -34,7 +35,7 @@ std::vector<Record> parse_batch(const std::vector<std::string>& texts, size_t be
 void RecordBatches::add(std::string text) {
   ++count_;
   if (fault_) return;
-  text_bytes_ += sizeof text + text.size();
+  text_bytes_ += std::max(text.size(), kLeastBytes);
   texts_.push_back(std::move(text));
   if (text_bytes_ >= kBatchBytes) start_batch(std::launch::async | std::launch::deferred);
 }

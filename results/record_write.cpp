@@ -35,7 +35,7 @@ class Writer {
 
   template <class... Types>
   void value(const std::variant<Types...>& any) {
-    std::visit([this](const auto& held) { value(held); }, any);
+    std::visit([this](const auto& held) { this->value(held); }, any);
   }
 
   template <class T>

@@ -11,7 +11,7 @@ namespace rankbench {
 /// A run, and what is worked out from it once for every part of a report. It points into the run.
 struct Report {
   /// `judged` is for a run that has no verdict of its own.
-  Report(const Run& subject, std::string path, std::optional<Verdict> judged = std::nullopt);
+  Report(const Run& subject, std::string path, const std::optional<Verdict>& judged = std::nullopt);
 
   const Run& run;
   std::string file;
