@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernels/backend_types.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/operations.hpp"
 #include "results/rank_info.hpp"
@@ -35,6 +36,10 @@ class Device {
 
   /// Does all planning, tuning and allocation, so that none of it is ever timed.
   virtual Launch prepare(const Operation& operation) = 0;
+
+  /// For operations that are not in the list (dispatch.hpp). One of the two is null.
+  virtual cuda::Gpu* gpu() { return nullptr; }
+  [[nodiscard]] virtual const cpu::Cores* cores() const { return nullptr; }
 
   /// The launches as one: a CUDA graph, or a plain loop.
   virtual Launch record(std::vector<Launch> launches) = 0;

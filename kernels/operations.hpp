@@ -57,7 +57,7 @@ struct CopyWords {
   int64_t count = 0;  // a multiple of 4
 };
 
-/// out = b + factor * c
+/// out = b + factor * c. Without `b`, out = factor * c.
 struct Triad {
   const float* b = nullptr;
   const float* c = nullptr;

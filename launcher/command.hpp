@@ -33,6 +33,7 @@ struct Command {
 
 Command run_command();
 Command decode_command();
+Command generate_command();
 Command collective_command();
 Command accept_command();
 Command judge_command();

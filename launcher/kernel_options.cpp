@@ -5,6 +5,7 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "kernels/operations.hpp"
+#include "kernels/training/row_operations.hpp"
 
 namespace rankbench {
 namespace {
@@ -13,6 +14,8 @@ constexpr size_t kLongestList = 100;
 constexpr int kMostRows = 1 << 24;
 constexpr int kMostCols = 1 << 20;
 constexpr int kMostMoeWidth = 1 << 16;
+constexpr int kMostGemmSize = 1 << 18;
+constexpr int kMostStackLayers = 256;
 
 struct Dimension {
   const char* name;
@@ -71,12 +74,38 @@ MoeFormats read_moe_formats(const std::string& flag, const std::string& text) {
   return {Format::named(names.front()), Format::named(names.back())};
 }
 
+std::string read_recipe(const std::string& /*flag*/, const std::string& text) { return Recipe::named(text).name; }
+
+GemmShape read_gemm_shape(const std::string& flag, const std::string& text) {
+  const std::vector<int> sizes =
+      read_sizes(flag, text, {{"M", kMostGemmSize}, {"N", kMostGemmSize}, {"K", kMostGemmSize}});
+  return {sizes[0], sizes[1], sizes[2]};
+}
+
+StackShape read_stack_shape(const std::string& flag, const std::string& text) {
+  const std::vector<int> sizes =
+      read_sizes(flag, text, {{"LAYERS", kMostStackLayers}, {"WIDTH", kWidestRow}, {"TOKENS", kMostGemmSize}});
+  if (sizes[1] % kRowMultiple != 0) {
+    throw UsageError(fmt::format("--{} '{}': the width must be a multiple of {}", flag, text, kRowMultiple));
+  }
+  return {sizes[0], sizes[1], sizes[2]};
+}
+
+std::string read_provider(const std::string& /*flag*/, const std::string& text) { return text; }
+
 }  // namespace
 
 KernelOptions read_kernel_options(const Flags& flags) {
-  return {read_list(flags, "shapes", read_shape), read_list(flags, "formats", read_format),
-          read_list(flags, "tokens", read_tokens), read_list(flags, "moe-shapes", read_moe_shape),
-          read_list(flags, "moe-formats", read_moe_formats)};
+  return {read_list(flags, "shapes", read_shape),
+          read_list(flags, "formats", read_format),
+          read_list(flags, "tokens", read_tokens),
+          read_list(flags, "moe-shapes", read_moe_shape),
+          read_list(flags, "moe-formats", read_moe_formats),
+          read_list(flags, "recipes", read_recipe),
+          read_list(flags, "gemm-shapes", read_gemm_shape),
+          read_list(flags, "stack-shapes", read_stack_shape),
+          read_list(flags, "providers", read_provider),
+          flags.has("all-shapes")};
 }
 
 }  // namespace rankbench

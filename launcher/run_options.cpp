@@ -49,7 +49,12 @@ std::vector<FlagSpec> selection_flags() {
           {"formats", "A,B", "matvec formats (default all that divide the columns)"},
           {"tokens", "N,...", "tokens in a matvec, 1 to 16 (default 1)"},
           {"moe-shapes", "LIST", "your own MoE shapes: EXPERTSxTOPKxHIDDENxFF,..."},
-          {"moe-formats", "LIST", "MoE formats, each FORMAT or GATEUP-DOWN"}};
+          {"moe-formats", "LIST", "MoE formats, each FORMAT or GATEUP-DOWN"},
+          {"recipes", "A,B", "precision recipes of gemm, grouped_gemm, cast, norm and layouts"},
+          {"gemm-shapes", "MxNxK,...", "your own gemm and layouts shapes"},
+          {"stack-shapes", "LIST", "your own stacks: LAYERSxWIDTHxTOKENS,..."},
+          {"providers", "A,B", "CPU libraries for f32 gemm: tiled, openblas, onednn (default all that are linked)"},
+          {"all-shapes", "", "every model shape of the suites that have them, not a representative few"}};
 }
 
 std::vector<FlagSpec> measuring_flags() {

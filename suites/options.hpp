@@ -51,6 +51,19 @@ struct MoeFormats {
   Format down;
 };
 
+/// M tokens times N x K weights.
+struct GemmShape {
+  int m;
+  int n;
+  int k;
+};
+
+struct StackShape {
+  int layers;
+  int width;
+  int tokens;  // on each rank
+};
+
 /// A list that is not empty replaces the suite's own.
 struct KernelOptions {
   std::vector<MatrixShape> shapes;
@@ -58,6 +71,11 @@ struct KernelOptions {
   std::vector<int> tokens;
   std::vector<MoeShape> moe_shapes;
   std::vector<MoeFormats> moe_formats;
+  std::vector<std::string> recipes;
+  std::vector<GemmShape> gemm_shapes;
+  std::vector<StackShape> stack_shapes;
+  std::vector<std::string> providers;  // of f32 GEMM on a CPU
+  bool all_shapes = false;             // otherwise a representative few
 };
 
 struct RunOptions {

@@ -25,6 +25,7 @@ struct Case {
   int attempt = 1;
   bool uses_communicator = true;
   bool corrupt_in_any_place = false;  // that drill strikes it even when it is not the run's second case
+  bool wants_copy_rate = false;       // whether it is shown against the copy bandwidth too
 };
 
 /// What one rank measures with.
@@ -74,8 +75,16 @@ std::unique_ptr<Suite> prefill_suite();
 std::unique_ptr<Suite> memory_suite();
 std::unique_ptr<Suite> digest_suite();
 std::unique_ptr<Suite> soak_suite();
+std::unique_ptr<Suite> grouped_gemm_suite();
+std::unique_ptr<Suite> cast_suite();
+std::unique_ptr<Suite> norm_suite();
+std::unique_ptr<Suite> layouts_suite();
+std::unique_ptr<Suite> attention_suite();
+std::unique_ptr<Suite> quant_suite();
+std::unique_ptr<Suite> stack_suite();
 
 /// The case that measures each device's ceiling.
 constexpr const char* kCeilingCase = "bandwidth/read";
+constexpr const char* kCopyCase = "bandwidth/copy";
 
 }  // namespace rankbench

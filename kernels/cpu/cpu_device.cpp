@@ -64,6 +64,8 @@ class CpuDevice final : public Device {
     return std::visit([&](const auto& op) { return cpu::prepare(cores_, op); }, operation);
   }
 
+  [[nodiscard]] const cpu::Cores* cores() const override { return &cores_; }
+
   Launch record(std::vector<Launch> launches) override { return in_sequence(std::move(launches)); }
 
   void* lend_stream() override { return nullptr; }

@@ -16,7 +16,6 @@ class CudaDevice final : public Device {
   explicit CudaDevice(int index)
       : gpu_(index),
         info_(cuda::describe_gpu(index)),
-        gemm_(gpu_),
         clock_hz_(std::static_pointer_cast<double>(cuda::allocate_pinned(sizeof(double)))) {
     *clock_hz_ = 0;
   }
@@ -56,6 +55,8 @@ class CudaDevice final : public Device {
     return std::visit([this](const auto& op) { return prepare_one(op); }, operation);
   }
 
+  cuda::Gpu* gpu() override { return &gpu_; }
+
   Launch record(std::vector<Launch> launches) override { return gpu_.record(launches); }
 
   void* lend_stream() override { return gpu_.stream(); }
@@ -73,9 +74,9 @@ class CudaDevice final : public Device {
   }
 
  private:
-  Launch prepare_one(const Gemm& op) { return gemm_.prepare(op); }
-  Launch prepare_one(const Project& op) { return cuda::prepare(gpu_, gemm_, op); }
-  Launch prepare_one(const FeedForward& op) { return cuda::prepare(gpu_, gemm_, op); }
+  Launch prepare_one(const Gemm& op) { return gpu_.gemm().prepare(op); }
+  Launch prepare_one(const Project& op) { return cuda::prepare(gpu_, gpu_.gemm(), op); }
+  Launch prepare_one(const FeedForward& op) { return cuda::prepare(gpu_, gpu_.gemm(), op); }
 
   template <class Op>
   Launch prepare_one(const Op& op) {
@@ -84,7 +85,6 @@ class CudaDevice final : public Device {
 
   cuda::Gpu gpu_;
   DeviceInfo info_;
-  cuda::GemmPlanner gemm_;
   std::shared_ptr<double> clock_hz_;  // pinned, written by the GPU
 };
 

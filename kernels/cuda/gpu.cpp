@@ -4,6 +4,7 @@
 
 #include "core/errors.hpp"
 #include "core/units.hpp"
+#include "kernels/cuda/gemm.hpp"
 #include "kernels/cuda/prepare.hpp"
 
 namespace rankbench::cuda {
@@ -92,6 +93,11 @@ std::shared_ptr<void> Gpu::allocate_filled(int64_t bytes, uint8_t byte) {
 uint32_t* Gpu::fetching_flags() {
   if (!fetching_flags_) fetching_flags_ = allocate_filled(sizeof(uint32_t) * kFetchingFlags * kFlagSpacing, 0);
   return static_cast<uint32_t*>(fetching_flags_.get());
+}
+
+GemmPlanner& Gpu::gemm() {
+  if (!gemm_) gemm_ = std::make_shared<GemmPlanner>(*this);
+  return *gemm_;
 }
 
 void Gpu::synchronize() {

@@ -21,6 +21,8 @@ std::shared_ptr<void> allocate_pinned(int64_t bytes);
 constexpr int kFetchingFlags = 256;
 constexpr int kFlagSpacing = 32;  // words: a cache line each
 
+class GemmPlanner;
+
 class Gpu {
  public:
   explicit Gpu(int index);
@@ -54,6 +56,8 @@ class Gpu {
   /// kFetchingFlags words, kFlagSpacing apart and zero between kernels: see one_token_fetch.cuh.
   uint32_t* fetching_flags();
 
+  GemmPlanner& gemm();
+
   void synchronize();
   [[nodiscard]] bool has_queued_work() const { return has_queued_work_; }
   Launch record(const std::vector<Launch>& launches);
@@ -67,6 +71,7 @@ class Gpu {
   std::weak_ptr<void> scratch_;
   int64_t scratch_bytes_ = 0;
   std::shared_ptr<void> fetching_flags_;
+  std::shared_ptr<GemmPlanner> gemm_;
 };
 
 }  // namespace rankbench::cuda

@@ -1,0 +1,23 @@
+#include "suites/suite.hpp"
+
+namespace rankbench {
+namespace {
+
+class QuantSuite final : public Suite {
+ public:
+  [[nodiscard]] std::string name() const override { return "quant"; }
+  [[nodiscard]] std::string description() const override { return "no cases yet"; }
+  [[nodiscard]] bool must_be_named() const override { return true; }
+  [[nodiscard]] std::vector<Case> cases(const RunOptions& /*options*/, const Machine& /*machine*/) const override {
+    return {};
+  }
+  std::unique_ptr<Workload> build(const Case& /*item*/, Bench& /*bench*/, Team& /*team*/) const override {
+    return nullptr;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Suite> quant_suite() { return std::make_unique<QuantSuite>(); }
+
+}  // namespace rankbench
