@@ -9,7 +9,7 @@
 
 namespace rankbench {
 
-enum class Element { kF32, kBf16, kE4m3, kE5m2, kE2m1 };
+enum class Element { kFloat, kBfloat, kE4m3, kE5m2, kE2m1 };
 
 enum class Scaling {
   kNone,
@@ -22,7 +22,7 @@ enum class Scaling {
 };
 
 RB_HOST_DEVICE constexpr int element_bits(Element element) {
-  return element == Element::kF32 ? 32 : element == Element::kBf16 ? 16 : element == Element::kE2m1 ? 4 : 8;
+  return element == Element::kFloat ? 32 : element == Element::kBfloat ? 16 : element == Element::kE2m1 ? 4 : 8;
 }
 
 /// The columns that share a scale; 0 if all do.
@@ -50,7 +50,7 @@ RB_HOST_DEVICE constexpr int64_t scale_index(Scaling scaling, int rows, int bloc
 
 struct Recipe {
   const char* name = "bf16";
-  Element element = Element::kBf16;
+  Element element = Element::kBfloat;
   Scaling scaling = Scaling::kNone;
 
   /// Throws UsageError, listing the recipes, if there is none of that name.
@@ -61,7 +61,7 @@ struct Recipe {
 };
 
 constexpr Recipe kPlainBf16{};
-constexpr Recipe kPlainF32{"f32", Element::kF32};
+constexpr Recipe kPlainF32{"f32", Element::kFloat};
 
 constexpr std::array<Recipe, 10> kRecipes{{kPlainBf16,
                                            {"fp8", Element::kE4m3, Scaling::kTensor},
