@@ -15,6 +15,7 @@ LIBRARY_HOMES = {
     "cublas": {"kernels"},
     "nvml": {"kernels"},
     "cblas": {"kernels"},
+    "oneapi/dnnl": {"kernels"},
     "nccl": {"collectives"},
     "mpi.h": {"ranks", "collectives"},
     "hwloc": {"ranks"},

@@ -1,4 +1,3 @@
-#include <cblas.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
 
@@ -12,6 +11,7 @@
 #include "kernels/cpu/host_facts.hpp"
 #include "kernels/cpu/prepare.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "kernels/providers/providers.hpp"
 
 namespace rankbench {
 namespace {
@@ -27,7 +27,9 @@ class CpuDevice final : public Device {
               .processors = cores.threads,
               .memory_bytes = cpu::total_memory_bytes(),
               .cache_bytes = cpu::last_level_cache_bytes(),
-              .details = {{"instructions", cores.kernels->name}, {"openblas", openblas_get_config()}}} {}
+              .details = cpu::describe_providers()} {
+    info_.details["instructions"] = cores.kernels->name;
+  }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] int64_t free_bytes() const override { return cpu::available_memory_bytes(); }
