@@ -11,7 +11,7 @@ namespace rankbench {
 namespace {
 
 constexpr int kCols = 1 << 18;  // arrays are made and checked as rows of 1 MiB
-constexpr float kTriadFactor = 1.37F;
+constexpr float kFactor = 1.37F;
 
 /// An array of random f32 values that the host can make again.
 struct Operand {
@@ -99,28 +99,54 @@ class Copy final : public Replay {
   Array<float> to_;
 };
 
+class Scale final : public Replay {
+ public:
+  explicit Scale(const Bench& bench)
+      : Replay(bench.device), c_(bench, "c", rows_each(device(), 2 * kGiB, 2)), out_(device(), c_.values.size()) {
+    const Triad scale{nullptr, c_.values.data(), kFactor, out_.data(), out_.size()};
+    arrange(streaming(device(), 2 * out_.bytes(), out_.size()), {device().prepare(scale)}, {out_.range()});
+  }
+
+ private:
+  [[nodiscard]] Check compare() const override {
+    return compare_all(out_, "fp64", 0x1p-24, [&](int64_t row) {
+      return [c = c_.source.row(row)](int col) {
+        const double scaled = double{kFactor} * c.value(col);
+        return reference::Dot{scaled, std::abs(scaled)};
+      };
+    });
+  }
+
+  Operand c_;
+  Array<float> out_;
+};
+
+/// STREAM's triad, or with a factor of 1 its add.
 class TriadSum final : public Replay {
  public:
-  explicit TriadSum(const Bench& bench)
+  TriadSum(const Bench& bench, float factor)
       : Replay(bench.device),
+        factor_(factor),
         b_(bench, "b", rows_each(device(), 2 * kGiB, 3)),
         c_(bench, "c", b_.values.size() / kCols),
         out_(device(), b_.values.size()) {
-    const Triad triad{b_.values.data(), c_.values.data(), kTriadFactor, out_.data(), out_.size()};
-    arrange(streaming(device(), 3 * out_.bytes(), 2 * out_.size()), {device().prepare(triad)}, {out_.range()});
+    const Triad triad{b_.values.data(), c_.values.data(), factor, out_.data(), out_.size()};
+    const int64_t flops = (factor == 1 ? 1 : 2) * out_.size();
+    arrange(streaming(device(), 3 * out_.bytes(), flops), {device().prepare(triad)}, {out_.range()});
   }
 
  private:
   [[nodiscard]] Check compare() const override {
     return compare_all(out_, "fp64", 0x1p-22, [&](int64_t row) {
-      return [b = b_.source.row(row), c = c_.source.row(row)](int col) {
+      return [this, b = b_.source.row(row), c = c_.source.row(row)](int col) {
         const double base = b.value(col);
-        const double scaled = double{kTriadFactor} * c.value(col);
+        const double scaled = double{factor_} * c.value(col);
         return reference::Dot{base + scaled, std::abs(base) + std::abs(scaled)};
       };
     });
   }
 
+  float factor_;
   Operand b_;
   Operand c_;
   Array<float> out_;
@@ -155,13 +181,16 @@ class BandwidthSuite final : public Suite {
 
   [[nodiscard]] std::vector<Case> cases(const RunOptions& /*options*/, const Machine& machine) const override {
     std::vector<Case> cases;
-    for (const std::string kind : {"read", "copy", "triad", "host_to_device", "device_to_host"}) {
+    for (const std::string kind : {"read", "copy", "scale", "add", "triad", "host_to_device", "device_to_host"}) {
       const bool with_host = kind.find("host") != std::string::npos;
       if (with_host && !machine.on_gpus) continue;
       // A CPU core is limited by its misses in flight, and writes do not count against those: reads are no ceiling for
       // them.
       const bool like_reading = machine.on_gpus ? !with_host : kind == "read";
-      cases.push_back({.name = "bandwidth/" + kind, .params = {{{"kind", kind}}}, .wants_ceiling = like_reading});
+      cases.push_back({.name = "bandwidth/" + kind,
+                       .params = {{{"kind", kind}}},
+                       .wants_ceiling = like_reading,
+                       .in_main_job = kind != "scale" && kind != "add"});
     }
     return cases;
   }
@@ -170,7 +199,9 @@ class BandwidthSuite final : public Suite {
     const std::string kind = item.params.text("kind");
     if (kind == "read") return std::make_unique<Read>(bench);
     if (kind == "copy") return std::make_unique<Copy>(bench);
-    if (kind == "triad") return std::make_unique<TriadSum>(bench);
+    if (kind == "scale") return std::make_unique<Scale>(bench);
+    if (kind == "add") return std::make_unique<TriadSum>(bench, 1);
+    if (kind == "triad") return std::make_unique<TriadSum>(bench, kFactor);
     return std::make_unique<HostCopy>(bench, kind == "host_to_device");
   }
 };

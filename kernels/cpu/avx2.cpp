@@ -275,8 +275,10 @@ RB_AVX2 uint32_t sum_words(const uint32_t* words, int64_t count) {
 
 /// Streaming stores, so that the output is not first read into the cache: those bytes would go uncounted.
 RB_AVX2 void triad(const float* b, const float* c, float factor, float* out, int64_t count) {
+  const __m128 factors = _mm_set1_ps(factor);
   for (int64_t i = 0; i < count; i += 4) {
-    _mm_stream_ps(out + i, _mm_fmadd_ps(_mm_set1_ps(factor), _mm_load_ps(c + i), _mm_load_ps(b + i)));
+    const __m128 scaled = _mm_load_ps(c + i);
+    _mm_stream_ps(out + i, b != nullptr ? _mm_fmadd_ps(factors, scaled, _mm_load_ps(b + i)) : factors * scaled);
   }
   _mm_sfence();
 }

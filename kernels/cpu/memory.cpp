@@ -60,7 +60,8 @@ Launch prepare(Cores cores, const Triad& op) {
   return [cores, op] {
     in_parallel(cores.threads, op.count / 4, [&](Range quads) {
       const int64_t first = quads.begin * 4;
-      cores.kernels->triad(op.b + first, op.c + first, op.factor, op.out + first, quads.end * 4 - first);
+      const float* b = op.b != nullptr ? op.b + first : nullptr;
+      cores.kernels->triad(b, op.c + first, op.factor, op.out + first, quads.end * 4 - first);
     });
   };
 }

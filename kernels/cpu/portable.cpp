@@ -32,7 +32,7 @@ FormatKernels of_format(Format format) {
 uint32_t sum_words(const uint32_t* words, int64_t count) { return std::accumulate(words, words + count, 0U); }
 
 void triad(const float* b, const float* c, float factor, float* out, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) out[i] = b[i] + factor * c[i];
+  for (int64_t i = 0; i < count; ++i) out[i] = b != nullptr ? b[i] + factor * c[i] : factor * c[i];
 }
 
 }  // namespace

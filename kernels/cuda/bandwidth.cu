@@ -1,6 +1,6 @@
 // Streaming kernels, limited by device memory alone. Every access is 16 bytes, and a warp's are contiguous.
-//   read         kChecksumParts blocks, each summing one contiguous part with several loads in flight
-//   copy, triad  a thread for each 16 bytes of output
+//   read                kChecksumParts blocks, each summing one contiguous part with several loads in flight
+//   copy, scale, triad  a thread for each 16 bytes of output
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/prepare.hpp"
 
@@ -42,6 +42,14 @@ __global__ void copy_kernel(const uint4* from, uint4* to, int64_t count) {
   if (index < count) to[index] = from[index];
 }
 
+__global__ void scale_kernel(const float4* c, float factor, float4* out, int64_t count) {
+  begin_kernel();
+  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (index >= count) return;
+  const float4 scaled = c[index];
+  out[index] = {factor * scaled.x, factor * scaled.y, factor * scaled.z, factor * scaled.w};
+}
+
 __global__ void triad_kernel(const float4* b, const float4* c, float factor, float4* out, int64_t count) {
   begin_kernel();
   const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -68,9 +76,11 @@ Launch prepare(Gpu& gpu, const CopyWords& op) {
 }
 
 Launch prepare(Gpu& gpu, const Triad& op) {
-  return kernel_launch(gpu, triad_kernel, thread_a_quad(op.count), reinterpret_cast<const float4*>(op.b),
-                       reinterpret_cast<const float4*>(op.c), op.factor, reinterpret_cast<float4*>(op.out),
-                       op.count / 4);
+  const Grid grid = thread_a_quad(op.count);
+  const auto* c = reinterpret_cast<const float4*>(op.c);
+  auto* out = reinterpret_cast<float4*>(op.out);
+  if (op.b == nullptr) return kernel_launch(gpu, scale_kernel, grid, c, op.factor, out, op.count / 4);
+  return kernel_launch(gpu, triad_kernel, grid, reinterpret_cast<const float4*>(op.b), c, op.factor, out, op.count / 4);
 }
 
 Launch prepare(Gpu& gpu, const Transfer& op) {
