@@ -1,4 +1,5 @@
-add_library(rankbench_kernels STATIC matrix.cpp formats/format.cpp formats/quantise.cpp reference/reference.cpp reference/replica.cpp
+add_library(rankbench_kernels STATIC matrix.cpp formats/format.cpp formats/quantise.cpp reference/recipes.cpp reference/reference.cpp
+            reference/replica.cpp
             cuda/matvec_plan.cpp cuda/stream_plan.cpp
             cpu/attention.cpp cpu/avx2.cpp cpu/cpu_device.cpp cpu/evict.cpp cpu/gemm.cpp cpu/host_facts.cpp
             cpu/matvec.cpp cpu/memory.cpp cpu/portable.cpp cpu/projections.cpp cpu/selection.cpp)
@@ -12,7 +13,7 @@ if(RANKBENCH_HAS_CUDA)
   add_library(rankbench_cuda_kernels OBJECT cuda/attention.cu cuda/bandwidth.cu cuda/clock.cu cuda/matvec.cu
               cuda/matvec_tokens.cu cuda/one_token.cu cuda/prompt_attention.cu cuda/quantise.cu cuda/routing.cu
               cuda/selection.cu cuda/token_rows.cu cuda/token_tiles.cu cuda/weights.cu ${dispatched_kernels})
-  target_sources(rankbench_kernels PRIVATE cuda/cuda_device.cpp cuda/gemm.cpp cuda/gpu.cpp cuda/gpu_facts.cpp
+  target_sources(rankbench_kernels PRIVATE cuda/cublaslt.cpp cuda/cuda_device.cpp cuda/gemm.cpp cuda/gpu.cpp cuda/gpu_facts.cpp
                  cuda/projections.cpp $<TARGET_OBJECTS:rankbench_cuda_kernels>)
   target_link_libraries(rankbench_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
 else()

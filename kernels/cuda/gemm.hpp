@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <tuple>
+#include <optional>
 
+#include "kernels/cuda/cublaslt.hpp"
 #include "kernels/cuda/gpu.hpp"
 #include "kernels/operations.hpp"
 
@@ -23,20 +23,29 @@ class GemmPlanner {
   using Stream = std::function<cudaStream_t()>;
   static Launch prepare_untuned_on(const Gemm& op, int index, Stream stream);
 
-  static std::string library_version();
+  /// On the GPU's own stream, unless a lane is given.
+  Launch prepare(const Matmul& op, const Batch& batch = {}, const Lane* lane = nullptr);
+
+  MatmulOffer offer(const Matmul& op);
+
+  static std::string library_version() { return CublasLt::version(); }
 
  private:
-  struct Library;
-  struct Plan;
-  using Shape = std::tuple<bool, bool, int, int, int, int>;  // FP8, f32 out, m, n, k, and the most candidates
+  using Plan = std::shared_ptr<const CublasLt::Plan>;
 
-  Launch prepare_among(const Gemm& op, int most_candidates);
-  std::shared_ptr<const Plan> choose_plan(const Gemm& op, int most_candidates);
-  Launch launch(const Gemm& op, const std::shared_ptr<const Plan>& plan);
+  struct Choice {
+    std::vector<Plan> candidates;
+    Plan fastest;
+  };
+
+  const CublasLt& library();
+  Choice& choice_for(const Matmul& op, const Batch& batch, int most_candidates);
+  Plan fastest_plan(const Matmul& op, const Batch& batch, const std::vector<const void*>& tuning_weights);
 
   Gpu& gpu_;
-  std::shared_ptr<Library> library_;  // opened at first use
-  std::map<Shape, std::shared_ptr<const Plan>> plans_;
+  std::optional<CublasLt> library_;  // opened at first use, with the lane
+  std::optional<Lane> lane_;
+  std::map<std::pair<CublasLt::Key, int>, Choice> choices_;  // also by the most candidates
 };
 
 }  // namespace rankbench::cuda

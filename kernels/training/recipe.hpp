@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "core/portable.hpp"
@@ -61,10 +62,11 @@ struct Recipe {
 };
 
 constexpr Recipe kPlainBf16{};
+constexpr Recipe kPlainFp8{"fp8", Element::kE4m3, Scaling::kTensor};
 constexpr Recipe kPlainF32{"f32", Element::kFloat};
 
 constexpr std::array<Recipe, 10> kRecipes{{kPlainBf16,
-                                           {"fp8", Element::kE4m3, Scaling::kTensor},
+                                           kPlainFp8,
                                            {"fp8-row", Element::kE4m3, Scaling::kRow},
                                            {"fp8-block", Element::kE4m3, Scaling::kBlock},
                                            {"e5m2", Element::kE5m2, Scaling::kTensor},
@@ -73,6 +75,9 @@ constexpr std::array<Recipe, 10> kRecipes{{kPlainBf16,
                                            {"mxfp8", Element::kE4m3, Scaling::kMx},
                                            {"mxfp4", Element::kE2m1, Scaling::kMx},
                                            {"nvfp4", Element::kE2m1, Scaling::kNv}}};
+
+/// Why cuBLASLt cannot multiply in a recipe on a GPU (90 for 9.0) at any size; empty if it can.
+std::string obstacle_to_multiplying(const Recipe& recipe, int compute_capability, bool has_scale_modes);
 
 /// value[row][col] = code * its block's scale * the tensor's scale. Two 4-bit codes share a byte, the first one low.
 struct ScaledTensor {

@@ -12,6 +12,9 @@ namespace rankbench {
 constexpr int kRowMultiple = 16;
 constexpr int kWidestRow = 16384;
 
+/// Throws Unsupported otherwise.
+void require_row_width(int cols);
+
 /// For recipes with a scale for the whole tensor, which comes from the largest size in it.
 struct Amax {
   const float* known = nullptr;  // what the scale is made from; values beyond it saturate

@@ -1,0 +1,137 @@
+// What the kernels over rows share: BF16 in pairs, conversion of 8 values at a time, and reductions over a block.
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include "kernels/cuda/kernel_launch.cuh"
+#include "kernels/training/codec.hpp"
+
+namespace rankbench::cuda {
+
+/// Eight BF16 values: one 16-byte access.
+struct alignas(16) Octet {
+  uint32_t pairs[4];
+
+  __device__ __forceinline__ float operator[](int index) const {
+    return __uint_as_float(index % 2 == 0 ? pairs[index / 2] << 16 : pairs[index / 2] & 0xFFFF0000U);
+  }
+};
+
+__device__ __forceinline__ Octet load_octet(const Bf16Bits* values) {
+  return bits_as<Octet>(*reinterpret_cast<const uint4*>(values));
+}
+
+__device__ __forceinline__ void store_octet(Bf16Bits* values, const Octet& octet) {
+  *reinterpret_cast<uint4*>(values) = bits_as<uint4>(octet);
+}
+
+/// `value_at(index)` for each of the eight, rounded.
+template <class ValueAt>
+__device__ __forceinline__ Octet round_octet(const ValueAt& value_at) {
+  Octet octet;
+#pragma unroll
+  for (int pair = 0; pair < 4; ++pair) {
+    const float low = value_at(2 * pair);
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(octet.pairs[pair]) : "f"(value_at(2 * pair + 1)), "f"(low));
+  }
+  return octet;
+}
+
+/// The largest size, as codec.hpp has sizes.
+template <int Count>
+__device__ __forceinline__ uint32_t largest_size(const Octet (&octets)[Count]) {
+  uint32_t largest = 0;
+#pragma unroll
+  for (const Octet& octet : octets) {
+#pragma unroll
+    for (const uint32_t pair : octet.pairs) largest = __vmaxu2(largest, pair & 0x7FFF7FFFU);
+  }
+  return max(largest << 16, largest & 0xFFFF0000U);
+}
+
+/// The codes of the four values from `first` on.
+template <Element E>
+__device__ __forceinline__ uint32_t encode_fp8(const Octet& values, int first, float multiplier) {
+  uint32_t codes = 0;
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+#if __CUDA_ARCH__ >= 890
+    const float low = values[first + i] * multiplier;
+    const float high = values[first + i + 1] * multiplier;
+    uint16_t pair = 0;
+    if (E == Element::kE4m3) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    }
+#else
+    const uint32_t pair =
+        encode_element(E, values[first + i], multiplier) | encode_element(E, values[first + i + 1], multiplier) << 8;
+#endif
+    codes |= uint32_t{pair} << (8 * i);
+  }
+  return codes;
+}
+
+/// Hopper has no instruction for this. An E2M1 code is a size's place on three straight ramps, up to 2, 4 and 6, and
+/// floats from 2^23 on are integers: so additions both round and count, with nothing for the slower integer pipeline.
+__device__ __forceinline__ uint32_t encode_fp4(const Octet& values, float multiplier) {
+  constexpr uint32_t kBase = 0x4B000000;
+  uint32_t codes = 0;
+#pragma unroll
+  for (int i = 7; i >= 0; --i) {
+    const float size = fabsf(values[i] * multiplier);
+    float code = fmaf(__saturatef(size * 0.5F), 4, __uint_as_float(kBase));
+    code = fmaf(__saturatef(fmaf(size, 0.5F, -1)), 2, code);
+    codes = codes * 16 + __float_as_uint(code + __saturatef(fmaf(size, 0.5F, -2)));
+  }
+  codes -= kBase * 0x11111111U;
+  const uint32_t first_signs = __byte_perm(values.pairs[0], values.pairs[1], 0x7351);  // of values 0, 2, 1, 3
+  const uint32_t last_signs = __byte_perm(values.pairs[2], values.pairs[3], 0x7351);
+  return codes | ((__byte_perm(first_signs, last_signs, 0x5410) >> 4) & 0x08080808U) |
+         (__byte_perm(first_signs, last_signs, 0x7632) & 0x80808080U);
+}
+
+/// Code `index` of eight. Four-bit codes are all in `codes.x`.
+template <Element E>
+__device__ __forceinline__ float decode_one(uint2 codes, int index) {
+  if (E == Element::kE2m1) {
+    // Under an exponent of zero, the three bits are the same number as an f32, subnormals included, but for 2^126.
+    const uint32_t top = codes.x << (28 - 4 * index);
+    return __uint_as_float((static_cast<int32_t>(top) >> 6) & 0x81C00000U) * 0x1p126F;
+  }
+  const uint32_t word = index < 4 ? codes.x : codes.y;
+#if __CUDA_ARCH__ >= 890
+  if (E == Element::kE4m3) {
+    uint32_t halves = 0;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(word >> (index % 4 / 2 * 16))));
+    return half_to_float(static_cast<uint16_t>(halves >> (index % 2 * 16)));
+  }
+#endif
+  return decode_element(E, (word >> (index % 4 * 8)) & 0xFFU);
+}
+
+/// Every thread gets the result. `parts` has a place for each warp, and may be used again only after another barrier.
+__device__ __forceinline__ float block_sum(float value, float* parts) {
+  value = warp_sum(value);
+  const unsigned lane = threadIdx.x % kWarpLanes;
+  if (lane == 0) parts[threadIdx.x / kWarpLanes] = value;
+  __syncthreads();
+  return warp_sum(lane < blockDim.x / kWarpLanes ? parts[lane] : 0);
+}
+
+__device__ __forceinline__ uint32_t block_max(uint32_t value, uint32_t* parts) {
+  value = __reduce_max_sync(kAllLanes, value);
+  const unsigned lane = threadIdx.x % kWarpLanes;
+  if (lane == 0) parts[threadIdx.x / kWarpLanes] = value;
+  __syncthreads();
+  return __reduce_max_sync(kAllLanes, lane < blockDim.x / kWarpLanes ? parts[lane] : 0);
+}
+
+/// Whole warps, enough for a row at `cols_a_thread`.
+inline Grid row_grid(int blocks, int cols, int cols_a_thread) {
+  const int threads = round_up(ceil_div(cols, cols_a_thread), kWarpLanes);
+  return {static_cast<unsigned>(blocks), static_cast<unsigned>(threads), 0, cudaSharedmemCarveoutDefault};
+}
+
+}  // namespace rankbench::cuda
