@@ -13,9 +13,10 @@
 namespace rankbench {
 namespace {
 
-constexpr std::array kSuites{bandwidth_suite, matvec_suite, moe_suite,     gemm_suite,      collective_suite,
-                             p2p_suite,       decode_suite, prefill_suite, attention_suite, quant_suite,
-                             stack_suite,     memory_suite, digest_suite,  soak_suite};
+constexpr std::array kSuites{bandwidth_suite,    matvec_suite, moe_suite,     gemm_suite,      collective_suite,
+                             p2p_suite,          decode_suite, prefill_suite, attention_suite, quant_suite,
+                             grouped_gemm_suite, cast_suite,   norm_suite,    layouts_suite,   stack_suite,
+                             memory_suite,       digest_suite, soak_suite};
 constexpr size_t kLongestFilter = 1000;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {

@@ -8,7 +8,7 @@
 namespace rankbench {
 namespace {
 
-double ceiling_in(const Record& record) { return record.metric("ceiling").value_or(0); }
+double rate_in(const Record& record) { return record.metric("bytes_per_second").value_or(0); }
 
 std::vector<Record> gather_records(const Group& world, const Record& record, bool reports) {
   std::vector<Record> records;
@@ -20,15 +20,17 @@ std::vector<Record> gather_records(const Group& world, const Record& record, boo
 
 }  // namespace
 
-/// Where the ceiling's own case was not selected, it still runs, unreported, for the cases that are shown against it.
-void Runner::measure_missing_ceiling(const std::vector<Case>& cases) {
-  const auto any = [&](const auto& holds) { return std::any_of(cases.begin(), cases.end(), holds); };
-  if (ceiling_ || !bench_.timed || any([](const Case& item) { return item.name == kCeilingCase; })) return;
-  if (!any([](const Case& item) { return item.wants_ceiling; })) return;
+/// Where a yardstick's own case was not selected, it still runs, unreported, for the cases that are shown against it.
+void Runner::measure_missing(const char* yardstick, bool Case::*wanted, const std::vector<Case>& cases) {
+  if (rates_.contains(yardstick) || !bench_.timed || std::ranges::count(cases, yardstick, &Case::name) > 0) return;
+  if (std::ranges::none_of(cases, wanted)) return;
   const std::unique_ptr<Suite> suite = bandwidth_suite();
-  const Case read = suite->cases(bench_.options, bench_.machine).front();
-  ceiling_ = ceiling_in(CaseRun(bench_, *suite, read, Drill::Kind::kNone).run(0));
+  const std::vector<Case> streams = suite->cases(bench_.options, bench_.machine);
+  rates_[yardstick] =
+      rate_in(CaseRun(bench_, *suite, *std::ranges::find(streams, yardstick, &Case::name), Drill::Kind::kNone).run(0));
 }
+
+double Runner::rate_of(const char* yardstick) const { return rates_.contains(yardstick) ? rates_.at(yardstick) : 0; }
 
 /// `slow` and `stall` last the whole run. The others strike in the second case, or in the only one.
 Drill::Kind Runner::present_drill(const Case& item) const {
@@ -40,7 +42,8 @@ Drill::Kind Runner::present_drill(const Case& item) const {
 
 void Runner::run(Suite& suite, const std::vector<Case>& cases) {
   const bool is_root = bench_.world.rank() == 0;
-  measure_missing_ceiling(cases);
+  measure_missing(kCeilingCase, &Case::wants_ceiling, cases);
+  measure_missing(kCopyCase, &Case::wants_copy_rate, cases);
   bench_.watchdog.enter("setting up the suite " + suite.name());
   suite.set_up(cases, bench_);
   for (const Case& item : cases) {
@@ -48,8 +51,12 @@ void Runner::run(Suite& suite, const std::vector<Case>& cases) {
     bench_.watchdog.enter(item.name + ", forming groups");
     if (is_root) observer_.case_starting(number_, item.name);
     CaseRun run(bench_, suite, item, present_drill(item));
-    const Record record = run.run(ceiling_.value_or(0));
-    if (item.name == kCeilingCase && (run.reports() || !ceiling_)) ceiling_ = ceiling_in(record);
+    Record record = run.run(rate_of(kCeilingCase));
+    const bool is_yardstick = item.name == kCeilingCase || item.name == kCopyCase;
+    if (is_yardstick && (run.reports() || !rates_.contains(item.name))) rates_[item.name] = rate_in(record);
+    if (const double copy = rate_of(kCopyCase); item.wants_copy_rate && copy > 0 && rate_in(record) > 0) {
+      record.metrics.insert({{"copy_rate", copy}, {"share_of_copy", rate_in(record) / copy}});
+    }
     bench_.watchdog.enter(item.name + ", gathering results");
     std::vector<Record> records = gather_records(bench_.world, record, run.reports());
     if (is_root) observer_.case_finished(std::move(records));

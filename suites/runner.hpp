@@ -20,14 +20,15 @@ class Runner {
   void run(Suite& suite, const std::vector<Case>& cases);
 
  private:
-  void measure_missing_ceiling(const std::vector<Case>& cases);
+  void measure_missing(const char* yardstick, bool Case::*wanted, const std::vector<Case>& cases);
+  [[nodiscard]] double rate_of(const char* yardstick) const;
   [[nodiscard]] Drill::Kind present_drill(const Case& item) const;
 
   Bench& bench_;
   int planned_cases_;
   RunObserver observer_;
   int number_ = 0;
-  std::optional<double> ceiling_;  // 0 if its case failed
+  std::map<std::string, double> rates_;  // of the cases that others are shown against; 0 if one failed
 };
 
 }  // namespace rankbench
