@@ -20,6 +20,16 @@ int64_t bytes_of(GemmShape shape) {
   return (int64_t{m} * k + int64_t{n} * k + int64_t{m} * n) * int64_t{sizeof(float)};
 }
 
+int64_t flops_of(GemmShape shape) { return int64_t{2} * shape.m * shape.n * shape.k; }
+
+/// A product that takes near a millisecond is a sample by itself.
+Rotation plan_turns(const DeviceInfo& device, GemmShape shape) {
+  constexpr int64_t kSampleFlops = 1 << 25;
+  Rotation rotation = plan_rotation(device, bytes_of(shape));
+  if (!rotation.evicts && flops_of(shape) >= kSampleFlops) rotation.launches_per_sample = 1;
+  return rotation;
+}
+
 /// Each turn has its own input, weights and output, so that all three are cold.
 class F32GemmWorkload final : public Replay {
  public:
@@ -29,7 +39,7 @@ class F32GemmWorkload final : public Replay {
         input_(random_values(bench.options.seed, "input", shape.k)),
         weights_(random_weights(bench.options.seed, "weights", shape.k)) {
     const auto [m, n, k] = shape;
-    const Rotation rotation = plan_rotation(device().info(), bytes_of(shape));
+    const Rotation rotation = plan_turns(device().info(), shape);
     inputs_ = copies_of(Matrix(device(), kF32, m, k, input_), rotation.turns);
     weight_copies_ = copies_of(Matrix(device(), kF32, n, k, weights_), rotation.turns);
     outputs_ = Array<float>(device(), int64_t{m} * n * rotation.turns);
@@ -44,7 +54,7 @@ class F32GemmWorkload final : public Replay {
                               outputs_.data() + int64_t{m} * n * turn};
       turns[turn] = cpu::prepare(*device().cores(), gemm, provider);
     }
-    arrange({bytes_of(shape), int64_t{2} * m * n * k, rotation.launches_per_sample,
+    arrange({bytes_of(shape), flops_of(shape), rotation.launches_per_sample,
              m > kMostMemoryBoundTokens ? Limit::kCompute : Limit::kMemory},
             std::move(turns), {outputs_.range()});
   }

@@ -118,9 +118,9 @@ class Unpacking final : public QuantWorkload {
 
   /// How much of the time is the unpacking's.
   void conclude(Record& record, const Stopwatch& /*stopwatch*/) override {
-    constexpr int kSamples = 3;
     if (unpacks_.empty()) return;
-    const std::vector<double> seconds = device().time(kSamples, evict_, device().record(unpacks_));
+    const int samples = device().info().is_gpu() ? 9 : 1;  // of a whole rotation, which is long on a CPU
+    const std::vector<double> seconds = device().time(samples, evict_, device().record(unpacks_));
     record.metrics["unpack_seconds"] = median(seconds) / static_cast<double>(unpacks_.size());
   }
 

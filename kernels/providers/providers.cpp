@@ -33,9 +33,8 @@ bool by_tiles(const F32Gemm& op, int out_stride) {
 
 bool by_openblas(const F32Gemm& op, int out_stride) {
   if (op.m == 1) {
-    // Its GEMM would first repack the weights. Older releases multiply what is in the output by 0, which keeps a NaN.
-    std::fill_n(op.out, op.n, 0.0F);
-    cblas_sgemv(CblasRowMajor, CblasNoTrans, op.n, op.k, 1, op.weights, op.k, op.input, 1, 1, op.out, 1);
+    // Its GEMM would first repack the weights.
+    cblas_sgemv(CblasRowMajor, CblasNoTrans, op.n, op.k, 1, op.weights, op.k, op.input, 1, 0, op.out, 1);
   } else {
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, op.m, op.n, op.k, 1, op.input, op.k, op.weights, op.k, 0,
                 op.out, out_stride);
