@@ -105,7 +105,7 @@ __device__ __forceinline__ void encode_row(const ScaledTensor& to, const Amax& a
 }
 
 template <Element E, Scaling S, Step Kind>
-__global__ void __launch_bounds__(kMostThreads, 3) encode_kernel(Norm op) {
+__global__ void __launch_bounds__(kMostThreads, Kind == Step::kLayer ? 2 : 3) encode_kernel(Norm op) {
   begin_kernel();
   const int64_t start = int64_t{blockIdx.x} * op.out.cols;
   RowShare<E == Element::kBfloat ? 1 : 2> share{};

@@ -1,6 +1,6 @@
 // The gradients of a norm, reading the input and the output's gradient once. Limited by device memory.
-//   rows     as many blocks as fit at once, each taking every so many rows. A thread keeps the same 16 columns, and
-//            their sums for the gain and bias, in registers; the next row waits in L2.
+//   rows     as many blocks as fit at once, each taking every so many rows while the next waits in L2. A thread keeps
+//            the same 16 columns: their sums for the gain in registers, and for the bias in shared memory.
 //   columns  adds the blocks' sums in a fixed order: a block for 32 columns, its warps striding over the sums
 #include <algorithm>
 
@@ -18,11 +18,15 @@ constexpr int kColumnWarps = 16;
 template <bool Centred>
 __global__ void __launch_bounds__(kMostThreads) rows_kernel(NormBackward op, float* sums) {
   __shared__ float parts[2][2][kWarpLanes];  // rows take turns with two sets, so that no barrier guards their reuse
+  extern __shared__ float4 bias_memory[];    // [unit][half][thread]
   begin_kernel();
+  const auto bias_sums = [](int unit, int half) -> float4& {
+    return bias_memory[(2 * unit + half) * blockDim.x + threadIdx.x];
+  };
   const auto first_col = [](int unit) { return static_cast<int>(threadIdx.x + unit * blockDim.x) * 8; };
   const float per_col = __fdividef(1, static_cast<float>(op.cols));
   float gain_sums[kUnits][8] = {};
-  float bias_sums[kUnits][8] = {};
+  for (int i = 0; Centred && i < 2 * kUnits; ++i) bias_sums(i / 2, i % 2) = {};
   int turn = 0;
 #pragma unroll 1
   for (int row = blockIdx.x; row < op.rows; row += gridDim.x, turn ^= 1) {
@@ -52,8 +56,13 @@ __global__ void __launch_bounds__(kMostThreads) rows_kernel(NormBackward op, flo
         const float product = (inputs[unit][i] - offset) * statistics.inverse_deviation * gradients[unit][i];
         gain_sums[unit][i] += product;
         along = fmaf(product, gain[i], along);
-        if (Centred) bias_sums[unit][i] += gradients[unit][i];
         if (Centred) total = fmaf(gradients[unit][i], gain[i], total);
+      }
+#pragma unroll
+      for (int half = 0; Centred && half < 2; ++half) {
+        const auto at = [&](int i) { return gradients[unit][4 * half + i]; };
+        float4& sum = bias_sums(unit, half);
+        sum = {sum.x + at(0), sum.y + at(1), sum.z + at(2), sum.w + at(3)};
       }
     }
     const float slope = -block_sum(along, parts[turn][0]) * per_col * statistics.inverse_deviation;
@@ -77,11 +86,11 @@ __global__ void __launch_bounds__(kMostThreads) rows_kernel(NormBackward op, flo
   for (int unit = 0; unit < kUnits; ++unit) {
     if (first_col(unit) >= op.cols) continue;
 #pragma unroll
-    for (int which = 0; which < (Centred ? 2 : 1); ++which) {
-      const float* from = which == 0 ? gain_sums[unit] : bias_sums[unit];
-      auto* to = reinterpret_cast<float4*>(sums + int64_t{which * gridDim.x + blockIdx.x} * op.cols + first_col(unit));
-      to[0] = {from[0], from[1], from[2], from[3]};
-      to[1] = {from[4], from[5], from[6], from[7]};
+    for (int half = 0; half < 2; ++half) {
+      float* to = sums + int64_t{blockIdx.x} * op.cols + first_col(unit) + 4 * half;
+      const float* from = gain_sums[unit] + 4 * half;
+      *reinterpret_cast<float4*>(to) = {from[0], from[1], from[2], from[3]};
+      if (Centred) *reinterpret_cast<float4*>(to + int64_t{gridDim.x} * op.cols) = bias_sums(unit, half);
     }
   }
 }
@@ -113,6 +122,7 @@ Launch prepare(Gpu& gpu, const NormBackward& op) {
       std::min<int>(kMostThreads / rows.threads.x, kMostBlocksAMultiprocessor) * gpu.limits().multiprocessors;
   const int blocks = ceil_div(op.rows, ceil_div(op.rows, resident));
   rows.blocks.x = blocks;
+  rows.shared_bytes = centred ? static_cast<int>(rows.threads.x * 8 * kUnits * sizeof(float)) : 0;
   const unsigned sets = centred ? 2 : 1;
   const std::shared_ptr<void> memory = gpu.scratch(int64_t{sets} * blocks * op.cols * sizeof(float));
   auto* sums = static_cast<float*>(memory.get());
