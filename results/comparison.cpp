@@ -101,7 +101,8 @@ Outcome RunComparison::outcome() const {
 
 void trim_for_comparison(Record& record) {
   std::erase_if(record.params.values, [](const auto& param) { return param.first != "nodes"; });
-  std::erase_if(record.metrics, [](const auto& metric) { return !is_rate_metric(metric.first); });
+  std::erase_if(record.metrics,
+                [](const auto& metric) { return !is_rate_metric(metric.first) && metric.first != kComparedMemory; });
 }
 
 RunComparison compare_runs(const Run& base, const Run& next, double threshold) {

@@ -5,6 +5,9 @@
 
 namespace rankbench {
 
+/// The metric that is shown beside the times, and not judged.
+constexpr const char* kComparedMemory = "peak_memory_bytes";
+
 enum class Change { kNone, kFaster, kSlower, kNowWrong, kNowError, kUntimed, kOnlyInBase, kOnlyInNew };
 
 struct CaseComparison {

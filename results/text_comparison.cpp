@@ -79,6 +79,18 @@ TableRow side_cells(const CaseRecords& records) {
   return {source + describe_failures(records), format_seconds(*seconds), format_rate(throughput_of(records))};
 }
 
+std::string render_memory(const RunComparison& comparison) {
+  std::vector<TableRow> rows{{"peak memory", "base", "new", "change"}};
+  for (const CaseComparison& item : comparison.cases) {
+    const double before = median_metric(item.base, kComparedMemory).value_or(0);
+    const double after = median_metric(item.next, kComparedMemory).value_or(0);
+    if (!(before > 0 && after > 0)) continue;
+    rows.push_back({first_record(item).name, format_quantity(before, "B"), format_quantity(after, "B"),
+                    fmt::format("{:+.1f}%", 100 * after / before - 100)});
+  }
+  return rows.size() > 1 ? render_table("lrrr", rows) + "\n" : "";
+}
+
 }  // namespace
 
 std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison) {
@@ -99,7 +111,7 @@ std::string render_comparison(const Run& base, const Run& next, const RunCompari
     timed += item.speedup ? 1 : 0;
   }
   std::string text = render_cautions("base", base.info) + render_cautions("new", next.info);
-  text += render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n";
+  text += render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n" + render_memory(comparison);
   if (comparison.geometric_mean) {
     text +=
         fmt::format("Geometric mean speedup over {}: {:.2f}x\n", counted(timed, "case"), *comparison.geometric_mean);

@@ -65,6 +65,21 @@ TEST(Compare, MarksADrillAStoppedRunAndWrongRanksEvenWhereBothRunsHaveThem) {
   }
 }
 
+TEST(Compare, ShowsPeakMemoryWhereBothSidesHaveIt) {
+  const auto holding = [](const std::string& name, double bytes) {
+    Record record = timed(name, 1);
+    record.metrics["peak_memory_bytes"] = bytes;
+    trim_for_comparison(record);
+    return record;
+  };
+  const rankbench::Run base{.results = {holding("a", 2e9), holding("b", 7e9)}};
+  const rankbench::Run next{.results = {holding("a", 3e9), timed("b", 1)}};
+  const std::string text = render_comparison(base, next, compare_runs(base, next, 0.05));
+  EXPECT_TRUE(mentions(text, "2.00 GB  3.00 GB  +50.0%"));
+  EXPECT_FALSE(mentions(text, "7.00 GB"));
+  EXPECT_TRUE(mentions(text, "No regression"));
+}
+
 TEST(Compare, ShowsTheGeometricMeanAndWhatDiffers) {
   const rankbench::Run base{{}, {{.device = {"cuda", "H100"}}}, {timed("a", 2), timed("b", 8)}};
   const rankbench::Run next{{}, {{.device = {"cuda", "H200"}}}, {timed("a", 1), timed("b", 1)}};
