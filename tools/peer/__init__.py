@@ -1,0 +1,1 @@
+"""What the peer benchmarks share, and the parts of torch_peer.py."""
