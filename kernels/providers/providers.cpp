@@ -2,13 +2,16 @@
 
 #include <cblas.h>
 #include <fmt/format.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <atomic>
 
 #ifdef RANKBENCH_HAS_ONEDNN
 #include <oneapi/dnnl/dnnl.h>
+
+// As OpenMP specifies them. Clang's tools do not find GCC's omp.h.
+extern "C" int omp_get_max_threads();
+extern "C" void omp_set_num_threads(int threads);
 #endif
 
 #include "core/errors.hpp"

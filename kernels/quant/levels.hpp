@@ -10,7 +10,7 @@ namespace rankbench {
 /// The nearest of `lowest` to `highest` steps; 0 if there is no step.
 inline int nearest_level(double value, double step, int lowest, int highest) {
   if (step == 0) return 0;
-  return lowest + static_cast<int>(std::clamp<double>(value / step, lowest, highest) - lowest + 0.5);
+  return static_cast<int>(std::rint(std::clamp<double>(value / step, lowest, highest)));
 }
 
 /// The value of the largest size, with its sign.

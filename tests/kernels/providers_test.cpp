@@ -1,5 +1,3 @@
-#include <random>
-
 #include "kernels/providers/tiled.hpp"
 #include "kernels/reference/reference.hpp"
 #include "tests/support/device_test.hpp"
@@ -36,8 +34,8 @@ TEST(Providers, TilesOfEveryWidthAreRightAtEveryEdge) {
 }
 
 TEST(Providers, EachIsRightOnAnyShapeAndNumberOfThreads) {
-  std::mt19937 random(3);
-  const auto up_to = [&](int most) { return static_cast<int>(1 + random() % most); };
+  uint64_t draws = 0;
+  const auto up_to = [&](int most) { return static_cast<int>(1 + random_bits(3, draws++) % most); };
   for (const int threads : {1, 3, 4}) {
     const std::unique_ptr<Device> device = open_cpu(threads);
     for (const std::string& provider : linked_providers()) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <random>
 
 #include "kernels/dispatch.hpp"
 #include "kernels/quant/unit_weights.hpp"
@@ -54,15 +53,15 @@ TEST(Encoders, ErrorsOnNormalDataAreWhatTheStepsPredict) {
 }
 
 TEST(Encoders, KeepConstantOneSidedAndSpikyRowsOfAnySize) {
-  std::mt19937 random(1);
-  std::normal_distribution<float> normal;
+  uint64_t draws = 0;
   for (const Format format : Format::all()) {
     EXPECT_EQ(round_trip(format, std::vector<float>(256)), std::vector<double>(256)) << format.name();
     for (int trial = 0; trial < 60; ++trial) {
-      const float size = std::exp2(static_cast<float>(random() % 160) / 10 - 6) * (trial % 2 == 0 ? 1.0F : -1.0F);
+      const float size =
+          std::exp2(static_cast<float>(random_bits(1, draws++) % 160) / 10 - 6) * (trial % 2 == 0 ? 1.0F : -1.0F);
       std::vector<float> values(512, size);
-      if (trial % 3 > 0) std::ranges::generate(values, [&] { return size * std::abs(normal(random)); });
-      if (trial % 3 > 1) values[random() % values.size()] = -100 * size;
+      if (trial % 3 > 0) std::ranges::generate(values, [&] { return size * std::abs(random_bell(1, draws++)); });
+      if (trial % 3 > 1) values[random_bits(1, draws++) % values.size()] = -100 * size;
       EXPECT_LT(relative_distance(round_trip(format, values), widen(values)), 0.26) << format.name() << ", " << trial;
     }
     for (const float size : {1e-42F, 3e38F}) {
