@@ -14,6 +14,7 @@ class Decoder {
   [[nodiscard]] const ShardState& state() const { return state_; }
   [[nodiscard]] const DecodeSpec& spec() const { return state_.spec; }
   [[nodiscard]] const Array<float>& logits() const { return logits_; }
+  [[nodiscard]] const Array<int32_t>& next_tokens() const { return tokens_; }
 
   /// Each step feeds its choice of tokens back and advances the position, which must stay below the capacity.
   void set_input(const std::vector<int32_t>& tokens, int position) const;

@@ -39,9 +39,9 @@ std::vector<std::string> with_command(std::vector<std::string> arguments) {
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{run_command(),     decode_command(), model_command(),  collective_command(),
-                                      accept_command(),  judge_command(),  import_command(), report_command(),
-                                      compare_command(), list_command(),   devices_command()};
+  const std::vector<Command> commands{run_command(),        decode_command(),  model_command(), generate_command(),
+                                      collective_command(), accept_command(),  judge_command(), import_command(),
+                                      report_command(),     compare_command(), list_command(),  devices_command()};
   std::vector<std::string> names;
   names.reserve(commands.size());
   for (const Command& command : commands) names.push_back(command.name);
