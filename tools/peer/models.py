@@ -65,13 +65,17 @@ def windows_of(config: Any) -> list[int]:
 
 
 def reference_logits(model: Any, tokens: torch.Tensor, last_positions: int) -> torch.Tensor:
-    """By transformers' own forward pass, with no cache. One layer at a time is widened, so this moves the weights."""
+    """By transformers' own forward pass, with no cache. One layer at a time is widened."""
+    originals: list[tuple[Any, torch.Tensor]] = []
 
     def widen(module: Any, *_: Any) -> None:
+        originals.extend((parameter, parameter.data) for parameter in module.parameters())
         module.float()
 
-    def narrow(module: Any, *_: Any) -> None:
-        module.bfloat16()
+    def narrow(*_: Any) -> None:
+        for parameter, data in originals:
+            parameter.data = data
+        originals.clear()
 
     parts = [*model.model.layers, model.model.norm, model.lm_head]
     hooks = [part.register_forward_pre_hook(widen) for part in parts]
