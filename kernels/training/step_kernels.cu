@@ -122,10 +122,14 @@ __global__ void __launch_bounds__(kThreads) adamw_kernel(AdamW op) {
   float4 second = reinterpret_cast<float4*>(op.second_moments)[quad];
   float4 weight = reinterpret_cast<float4*>(op.master)[quad];
   const AdamClock clock = *op.clock;
-  adam_update(op.settings, clock, gradient.x * op.gradient_scale, first.x, second.x, weight.x);
-  adam_update(op.settings, clock, gradient.y * op.gradient_scale, first.y, second.y, weight.y);
-  adam_update(op.settings, clock, gradient.z * op.gradient_scale, first.z, second.z, weight.z);
-  adam_update(op.settings, clock, gradient.w * op.gradient_scale, first.w, second.w, weight.w);
+  const auto update = [&](float summed, float& own_first, float& own_second, float& own_weight) {
+    update_moments(op.settings, summed * op.gradient_scale, own_first, own_second);
+    own_weight = updated_weight(op.settings, clock, own_weight, own_first, sqrtf(own_second));
+  };
+  update(gradient.x, first.x, second.x, weight.x);
+  update(gradient.y, first.y, second.y, weight.y);
+  update(gradient.z, first.z, second.z, weight.z);
+  update(gradient.w, first.w, second.w, weight.w);
   reinterpret_cast<float4*>(op.first_moments)[quad] = first;
   reinterpret_cast<float4*>(op.second_moments)[quad] = second;
   reinterpret_cast<float4*>(op.master)[quad] = weight;

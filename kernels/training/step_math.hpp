@@ -31,12 +31,16 @@ RB_HOST_DEVICE AdamClock next_tick(const AdamClock& clock, const AdamSettings& s
           static_cast<float>(1 / sqrt(1 - pow(double{settings.beta2}, steps)))};
 }
 
-RB_HOST_DEVICE void adam_update(const AdamSettings& settings, const AdamClock& clock, float gradient, float& first,
-                                float& second, float& weight) {
+RB_HOST_DEVICE void update_moments(const AdamSettings& settings, float gradient, float& first, float& second) {
   first = settings.beta1 * first + (1 - settings.beta1) * gradient;
   second = settings.beta2 * second + (1 - settings.beta2) * gradient * gradient;
-  const float direction = first * clock.first_correction / (sqrtf(second) * clock.second_correction + settings.epsilon);
-  weight -= settings.learning_rate * (direction + settings.weight_decay * weight);
+}
+
+RB_HOST_DEVICE float updated_weight(const AdamSettings& settings, const AdamClock& clock, float weight, float first,
+                                    float root_of_second) {
+  const float direction =
+      first * clock.first_correction / (root_of_second * clock.second_correction + settings.epsilon);
+  return weight - settings.learning_rate * (direction + settings.weight_decay * weight);
 }
 
 }  // namespace rankbench

@@ -1,9 +1,37 @@
 // Each thread takes one contiguous part. SwiGLU is limited by its exponentials, and the rest by memory.
+#include <algorithm>
+
 #include "kernels/cpu/prepare.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "kernels/training/step_math.hpp"
 
 namespace rankbench::cpu {
+namespace {
+
+constexpr int64_t kChunk = 64;
+
+/// The roots have a loop of their own, since one that may set errno is not vectorised.
+void update_chunk(const AdamW& op, int64_t start, int64_t count) {
+  const AdamSettings settings = op.settings;
+  const AdamClock clock = *op.clock;
+  const float scale = op.gradient_scale;
+  const float* gradients = op.gradients + start;
+  float* first = op.first_moments + start;
+  float* second = op.second_moments + start;
+  float* master = op.master + start;
+  Bf16Bits* weights = op.weights + start;
+  float roots[kChunk];
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) update_moments(settings, gradients[i] * scale, first[i], second[i]);
+  for (int64_t i = 0; i < count; ++i) roots[i] = std::sqrt(second[i]);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    master[i] = updated_weight(settings, clock, master[i], first[i], roots[i]);
+    weights[i] = float_to_bf16(master[i]);
+  }
+}
+
+}  // namespace
 
 Launch prepare(Cores cores, const SwiGlu& op) {
   return [cores, op] {
@@ -56,19 +84,8 @@ Launch prepare(Cores cores, const AdamW& op) {
   return [cores, op] {
     *op.clock = next_tick(*op.clock, op.settings);
     in_parallel(cores.threads, op.count, [&op](Range part) {
-      // Copies, which the stores below cannot alias.
-      const AdamW own = op;
-      const AdamClock clock = *op.clock;
-      for (int64_t i = part.begin; i < part.end; ++i) {
-        float first = own.first_moments[i];
-        float second = own.second_moments[i];
-        float weight = own.master[i];
-        adam_update(own.settings, clock, own.gradients[i] * own.gradient_scale, first, second, weight);
-        own.first_moments[i] = first;
-        own.second_moments[i] = second;
-        own.master[i] = weight;
-        own.weights[i] = float_to_bf16(weight);
-      }
+      for (int64_t first = part.begin; first < part.end; first += kChunk)
+        update_chunk(op, first, std::min(kChunk, part.end - first));
     });
   };
 }
