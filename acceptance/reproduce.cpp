@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "acceptance/case_names.hpp"
+#include "acceptance/catalogue.hpp"
 #include "acceptance/findings.hpp"
 #include "core/text.hpp"
 
@@ -70,6 +71,22 @@ std::string exactly(const std::string& name) {
   return shell_word(pattern + "$");
 }
 
+/// The flags without which a filter would not reach the case.
+std::string shape_flags(const Record& record) {
+  static const std::vector<std::string> kUsual = case_names({});
+  const std::vector<std::string> pieces = split(record.name, '/');
+  if (std::ranges::count(kUsual, record.name) > 0 || pieces.size() < 3) return "";
+  const std::string& suite = record.suite;
+  if (suite == "gemm" || suite == "layouts") return " --gemm-shapes " + shell_word(pieces[2]);
+  if (suite == "stack") return " --stack-shapes " + shell_word(pieces[2]);
+  if (suite == "attention") return " --all-shapes";
+  if (suite == "grouped_gemm") return " --all-shapes --recipes " + shell_word(pieces[1]);
+  if (!record.params.values.contains("rows")) return "";
+  const int64_t tokens = record.params.integer("tokens");
+  return fmt::format(" --shapes {}x{}{}", record.params.integer("rows"), record.params.integer("cols"),
+                     tokens > 1 ? fmt::format(" --tokens {}", tokens) : "");
+}
+
 std::string arguments_for(const Record& record) {
   const Params& params = record.params;
   const std::vector<std::string> pieces = split(record.name, '/');
@@ -87,7 +104,7 @@ std::string arguments_for(const Record& record) {
     return std::visit([](const auto& value) { return "accept --soak " + shell_word(fmt::format("{}s", value)); },
                       seconds->second);
   }
-  std::string flags;
+  std::string flags = shape_flags(record);
   if (!params.text("model").empty()) {
     flags = fmt::format(" --model {} --arms {} --batch {} --context {}", shell_word(params.text("model")),
                         shell_word(params.text("arm")), params.integer("batch"), params.integer("context"));

@@ -56,7 +56,7 @@ std::string render_text(const Run& run) {
                           [](const Record& record) { return record.metric("share_of_ceiling").has_value(); })) {
     text += "Times are across ranks; ceiling is the share of each device's read bandwidth in this run.\n";
   }
-  text += render_formats(cases);
+  text += render_formats(cases) + render_precision(cases);
   text += render_peer_matrices(run);
   text += render_problems(list_problems(cases, ranks));
   const std::vector<std::string> outcome = describe_outcome(run, cases.size(), ranks);
