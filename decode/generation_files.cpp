@@ -38,6 +38,7 @@ int32_t token_of(const Json& json, int vocabulary) {
 
 Prompt parse_prompt(std::string_view line, int number, int vocabulary) {
   if (number > kMostPrompts) throw UsageError(fmt::format("the limit is {} prompts", kMostPrompts));
+  if (line == "[") throw UsageError("this is one JSON array, not JSON Lines; `jq -c '.[]'` converts it");
   if (line.size() > kLongestLine) throw UsageError(fmt::format("it is over the limit of {} MiB", kLongestLine / kMiB));
   const Json json =
       json_fields::within("each line must be one whole JSON value", [&] { return json_fields::parse_shallow(line); });

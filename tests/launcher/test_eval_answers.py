@@ -107,7 +107,8 @@ class FilesTest(LaunchTest):
         ]
         text = "\r\n\r\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
         expected = [(1, lines[0]["question"], 1800), ("2024-I-4", "c", 33), (3, "d", 73), (4, "e", Fraction(1, 10**7))]
-        self.assertEqual(read_tasks(self.file_of(text.encode("utf-8-sig"))), [Task(*task) for task in expected])
+        for contents in (text.encode("utf-8-sig"), json.dumps(lines, indent=2)):
+            self.assertEqual(read_tasks(self.file_of(contents)), [Task(*task) for task in expected])
 
     @unittest.skipUnless(GSM8K.exists(), "needs RANKBENCH_SHARED_DATA")
     def test_gsm8ks_own_solutions_score_as_right(self):
@@ -122,9 +123,9 @@ class FilesTest(LaunchTest):
             ('{"answer": 1}', "no text under question"),
             ('{"question": "a", "answer": "3 or 4"}', "must be one number"),
             ('{"question": "a", "answer": NaN}', "must be one number"),
-            ('[{"question": "a", "answer": 1}]', "one JSON object"),
+            ('[{"question": "a", "answer": 1}, 2]', "item 2 is not a JSON object"),
             ('{\n"question": "a"}', "one whole JSON object"),
-            ("[" * 100_000, "one whole JSON object"),
+            ("[" * 100_000, "neither JSON Lines"),
             ('{"question": "a", "answer": 1}'.encode("utf-16"), "not UTF-8"),
             ("\n", "no tasks"),
         ]:

@@ -112,6 +112,7 @@ class GenerateTest(LaunchTest):
             ('{"prompt": "Hello"}', "it has no list of token ids"),
             ('{"tokens": [1], "input_ids": [2]}', "a second, different"),
             ('{\n"tokens": [1]}', "one whole JSON value"),
+            ("[\n[1]\n]", "one JSON array, not JSON Lines"),
             ("[]", "1 to 131072 tokens, not 0"),
             (str([1] * 131_073), "not 131073"),
             ("\n\n", "it has no prompts"),

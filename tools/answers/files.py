@@ -23,7 +23,7 @@ class BadInputError(Exception):
 
 @dataclass(frozen=True)
 class Task:
-    id: Any
+    id: int | str
     question: str
     answer: Fraction
 
@@ -54,6 +54,18 @@ def objects_in(path: Path, text: str) -> Iterator[tuple[str, Fields]]:
         yield place, fields
 
 
+def items_in(path: Path, text: str) -> Iterator[tuple[str, Fields]]:
+    """The same for one JSON array, as some copies of these data sets are."""
+    try:
+        items = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInputError(f"cannot use {path}: it is neither JSON Lines of objects nor one array: {error}") from None
+    for number, fields in enumerate(items, start=1):
+        if not isinstance(fields, dict):
+            raise BadInputError(f"cannot use {path}: item {number} is not a JSON object")
+        yield f"cannot use {path}: item {number}", fields
+
+
 def task_of(place: str, fields: Fields, number: int) -> Task:
     fields = {key.strip().lower(): value for key, value in fields.items() if value is not None}
     question, solution = (
@@ -71,13 +83,15 @@ def task_of(place: str, fields: Fields, number: int) -> Task:
             f"{place}: the answer must be one number: alone, after #### or in \\boxed{{}}. "
             f"It ends {str(solution)[-40:]!r}"
         )
-    return Task(fields.get("id", number), question.strip(), answer)
+    name = fields.get("id", number)  # it must come back unchanged through rankbench's JSON
+    return Task(name if isinstance(name, int) and abs(name) < 2**63 else str(name), question.strip(), answer)
 
 
 def read_tasks(path: Path, largest: float = LARGEST_TASKS) -> list[Task]:
     if path.is_file() and path.stat().st_size > largest:
         raise BadInputError(f"cannot use {path}: it is over the limit of {largest / (1 << 20):.0f} MiB")
-    lines = objects_in(path, read_text(path))
+    text = read_text(path)
+    lines = (items_in if text.lstrip().startswith("[") else objects_in)(path, text)
     tasks = [task_of(place, fields, number) for number, (place, fields) in enumerate(lines, start=1)]
     if not tasks:
         raise BadInputError(f"cannot use {path}: it has no tasks")
