@@ -19,6 +19,10 @@ using namespace decode_attention;
 constexpr int kHeads = 8;
 constexpr int kMostSplits = 64;
 
+// A batch with this much cache keeps its L1, which holds loads in flight, and reads a fifth faster. It then cannot
+// overlap its neighbours, which smaller ones rely on.
+constexpr int64_t kLeastStreamedBytes = 128 << 20;
+
 constexpr int kBlocksAtOnce = 3;  // on a multiprocessor
 
 /// As many as have registers for that.
@@ -225,7 +229,8 @@ class Block {
   int64_t cache_;
 };
 
-template <int Dim>
+/// `Streams` changes no code. A carve-out belongs to a kernel, and a model's layers may want both.
+template <int Dim, bool Streams>
 __global__ void __launch_bounds__(kWarps<Dim>* kWarpLanes, kBlocksAtOnce)
     attention_kernel(const __grid_constant__ Attention op, const __grid_constant__ Splits splits) {
   extern __shared__ float4 warp_sums[];
@@ -251,10 +256,13 @@ Launch prepare_decode_attention(Gpu& gpu, const Attention& op) {
   auto* sums = static_cast<float4*>(results.get());
   const Splits splits{reinterpret_cast<float2*>(sums + slots * Dim / 4), sums, in_one_wave};
   const int sum_bytes = kWarps<Dim> * std::min(group, kHeads) * Dim * sizeof(float);
-  const Grid grid{
-      dim3(count, blocks_a_sequence, op.pass.sequences), kWarps<Dim> * kWarpLanes,
-      in_one_wave ? std::max(sum_bytes, half_multiprocessor(gpu.limits(), sizeof(Shared<Dim>))) : sum_bytes};
-  return keeping(results, kernel_launch(gpu, attention_kernel<Dim>, grid, op, splits));
+  const int64_t cache_bytes = int64_t{op.pass.sequences} * op.kv_heads * cached * Dim * 2 * sizeof(Bf16Bits);
+  const bool streams = op.pass.sequences > 1 && cache_bytes >= kLeastStreamedBytes;
+  const Grid grid{dim3(count, blocks_a_sequence, op.pass.sequences), kWarps<Dim> * kWarpLanes,
+                  in_one_wave ? std::max(sum_bytes, half_multiprocessor(gpu.limits(), sizeof(Shared<Dim>))) : sum_bytes,
+                  streams ? cudaSharedmemCarveoutDefault : cudaSharedmemCarveoutMaxShared};
+  const auto kernel = streams ? attention_kernel<Dim, true> : attention_kernel<Dim, false>;
+  return keeping(results, kernel_launch(gpu, kernel, grid, op, splits));
 }
 
 }  // namespace
