@@ -62,10 +62,10 @@ class LayerCheck {
     compare("output", matrix(own_.output).take(tokens_, narrow_), output);
   }
 
-  void backward(const Trainer& trainer) {
+  void backward(const Trainer& trainer, const ColumnReader& columns) {
     const LayerGradients& by = trainer.by;
     const Lines by_output = rows(by.residual);
-    const Lines by_output_columns = matrix(by.residual).take_columns(narrow_);
+    const Lines by_output_columns = columns.take(matrix(by.residual), narrow_);
     for (const auto* array : {&by.activations, &by.gate_up, &by.normed}) array->fill_bytes(0xFF);
     trainer.backward[layer_]();
 
@@ -73,17 +73,17 @@ class LayerCheck {
       return SampledMatrix<float>{trainer.gradients, weights.rows, weights.cols, weights.first};
     };
     compare("gradient of down", gradient_of(down_).take(narrow_, middle_),
-            products_of(by_output_columns, matrix(own_.activations).take_columns(middle_)));
+            products_of(by_output_columns, columns.take(matrix(own_.activations), middle_)));
     compare("gradient of the activation", matrix(by.activations).take(tokens_, middle_),
-            products_of(by_output, down_.take_columns(middle_)));
+            products_of(by_output, columns.take(down_, middle_)));
     compare("gradient of the gates and ups", rows(by.gate_up), through_activation(rows(by.activations)));
     compare("gradient of gate_up", gradient_of(gate_up_).take(wide_, narrow_),
-            products_of(matrix(by.gate_up).take_columns(wide_), matrix(own_.normed).take_columns(narrow_)));
+            products_of(columns.take(matrix(by.gate_up), wide_), columns.take(matrix(own_.normed), narrow_)));
     compare("gradient of the norm", matrix(by.normed).take(tokens_, narrow_),
-            products_of(rows(by.gate_up), gate_up_.take_columns(narrow_)));
+            products_of(rows(by.gate_up), columns.take(gate_up_, narrow_)));
     compare("gradient of the input", rows(by.residual), through_norm(rows(by.normed), by_output));
     const SampledMatrix<float> by_gain{trainer.gradients, 1, layout_.width, layout_.gain_at(layer_)};
-    compare("gradient of the gain", by_gain.take({0}, narrow_), {gain_gradient(by.normed)});
+    compare("gradient of the gain", by_gain.take({0}, narrow_), {gain_gradient(by.normed, columns)});
   }
 
  private:
@@ -130,10 +130,10 @@ class LayerCheck {
   }
 
   /// With the device's own row statistics, which the gradient of the input has tested.
-  [[nodiscard]] Line gain_gradient(const Array<Bf16Bits>& by_normed) const {
+  [[nodiscard]] Line gain_gradient(const Array<Bf16Bits>& by_normed, const ColumnReader& columns) const {
     const std::vector<RowStatistics> statistics = own_.statistics.download();
-    const Lines above = matrix(by_normed).take_columns(narrow_);
-    const Lines inputs = matrix(own_.input).take_columns(narrow_);
+    const Lines above = columns.take(matrix(by_normed), narrow_);
+    const Lines inputs = columns.take(matrix(own_.input), narrow_);
     Line sums(narrow_.size());
     for (size_t i = 0; i < sums.size(); ++i) {
       for (int token = 0; token < layout_.tokens; ++token)
@@ -185,8 +185,9 @@ void check_forward(const LayerStack& stack, Comparison& comparison) {
 void check_backward(const Trainer& trainer, Comparison& comparison) {
   check_loss(trainer, comparison);
   trainer.gradients.fill_bytes(0xFF);
+  const ColumnReader columns(trainer.stack.device);
   for (int layer = trainer.stack.layout.layers - 1; layer >= 0; --layer)
-    LayerCheck(trainer.stack, layer, comparison).backward(trainer);
+    LayerCheck(trainer.stack, layer, comparison).backward(trainer, columns);
 }
 
 }  // namespace rankbench

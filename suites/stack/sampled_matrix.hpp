@@ -38,21 +38,6 @@ struct SampledMatrix {
     return lines;
   }
 
-  /// A line for each column. The matrix passes through the host in pieces.
-  [[nodiscard]] Lines take_columns(const Picks& picks) const {
-    const int64_t rows_a_piece = std::max<int64_t>(1, (1 << 21) / cols);
-    std::vector<std::vector<T>> columns(picks.size());
-    for (int64_t row = 0; row < rows; row += rows_a_piece) {
-      const std::vector<T> piece = array.download(first + row * cols, std::min(rows_a_piece, rows - row) * cols);
-      for (int64_t start = 0; start < std::ssize(piece); start += cols) {
-        for (size_t i = 0; i < picks.size(); ++i) columns[i].push_back(piece[start + picks[i]]);
-      }
-    }
-    Lines lines;
-    for (const std::vector<T>& column : columns) lines.push_back(widen(column));
-    return lines;
-  }
-
   [[nodiscard]] Lines take(const Picks& row_picks, const Picks& col_picks) const {
     Lines lines;
     for (const std::vector<double>& row : take_rows(row_picks)) {
@@ -61,6 +46,34 @@ struct SampledMatrix {
     }
     return lines;
   }
+};
+
+/// Columns are picked on the host, from pieces of the whole matrix that pass through pinned memory.
+class ColumnReader {
+ public:
+  explicit ColumnReader(Device& device) : device_(device), piece_(device, kPieceValues, MemoryKind::kPinnedHost) {}
+
+  /// A line for each column.
+  [[nodiscard]] Lines take(const SampledMatrix<Bf16Bits>& matrix, const Picks& picks) const {
+    Lines lines(picks.size(), std::vector<double>(matrix.rows));
+    const int64_t rows_a_piece = kPieceValues / matrix.cols;
+    for (int64_t first = 0; first < matrix.rows; first += rows_a_piece) {
+      const int64_t rows = std::min(rows_a_piece, matrix.rows - first);
+      device_.copy(piece_.data(), matrix.array.data() + matrix.first + first * matrix.cols,
+                   rows * matrix.cols * int64_t{sizeof(Bf16Bits)});
+      for (int64_t row = 0; row < rows; ++row) {
+        for (size_t i = 0; i < picks.size(); ++i)
+          lines[i][first + row] = bf16_to_float(piece_.data()[row * matrix.cols + picks[i]]);
+      }
+    }
+    return lines;
+  }
+
+ private:
+  static constexpr int64_t kPieceValues = 1 << 21;  // many of the widest rows
+
+  Device& device_;
+  Array<Bf16Bits> piece_;
 };
 
 inline double dot_of(const std::vector<double>& left, const std::vector<double>& right) {
