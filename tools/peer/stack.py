@@ -5,15 +5,16 @@ from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 from peer.bench import Bench, Step, distance
 from peer.cases import Case
 from peer.run_file import Record, checked
 
+TENSORS = ("gain", "gate_up", "down")  # of a layer
 NORM_EPSILON = 1e-5
 RATE, BETAS, ADAM_EPSILON, DECAY = 1e-4, (0.9, 0.95), 1e-8, 0.1
-BOUND = 0.05  # BF16 against f32, through every layer
+# For one layer, from the values that it had. Through many, BF16 drifts from f32 without limit.
+BOUND = 0.02
 UPDATED_VALUES = 4096  # of each checked tensor
 
 
@@ -48,11 +49,6 @@ class Stack:
         self.weight_bytes = sum(weight.nbytes for weight in self.weights)
         self.inputs = random(params["tokens"], width, kind=torch.bfloat16)
 
-    def through(self, each_layer: Callable[..., Any], values: torch.Tensor) -> torch.Tensor:
-        for layer in self.layers:
-            values = each_layer(values, *layer)
-        return values
-
 
 def measure_forward(case: Case, bench: Bench) -> Record:
     stack = Stack(case.record["params"], bench.device, torch.bfloat16)
@@ -61,13 +57,17 @@ def measure_forward(case: Case, bench: Bench) -> Record:
 
     def forward() -> None:
         last.clear()
-        last["outputs"] = stack.through(each_layer, stack.inputs)
+        values = stack.inputs
+        for layer in stack.layers:
+            last["inputs"] = values
+            values = each_layer(values, *layer)
+        last["outputs"] = values
 
     step = bench.record(forward)
     last["outputs"].fill_(torch.nan)
     step()
-    error = distance(bench.output(last["outputs"]), stack.through(block, stack.inputs.float()))
-    result = checked("f32-outputs", {"the outputs": error}, BOUND)
+    error = distance(bench.output(last["outputs"]), block(last["inputs"].float(), *stack.layers[-1]))
+    result = checked("f32-layers", {"the last layer's output": error}, BOUND)
     if result["status"] != "ok":
         return result
     return result | bench.sample(case, step, stack.weight_bytes, len(stack.inputs))
@@ -85,56 +85,77 @@ class Trainer:
         )
         self.each_layer, self.find_loss = bench.compile(block), bench.compile(squared_error)
         self.loss = torch.zeros((), device=bench.device)
+        self.seen: dict[int, dict[str, torch.Tensor]] = {0: {}, len(self.stack.layers) - 1: {}}  # of the checked layers
 
     def drop_gradients(self) -> None:
         self.optimiser.zero_grad()
         self.stack.inputs.grad = None
+        for seen in self.seen.values():
+            seen.clear()
+
+    def run_layer(self, index: int, inputs: torch.Tensor) -> torch.Tensor:
+        outputs = self.each_layer(inputs, *self.stack.layers[index])
+        if (seen := self.seen.get(index)) is not None:  # by reference, which adds no work to the step
+            seen.update(inputs=inputs.detach(), outputs=outputs.detach())
+            outputs.register_hook(lambda gradient: seen.update(by_outputs=gradient))
+        return outputs
 
     def step(self) -> None:
         self.drop_gradients()
-        loss = self.find_loss(self.stack.through(self.each_layer, self.stack.inputs), self.targets)
+        values = self.stack.inputs
+        for index in range(len(self.stack.layers)):
+            values = self.run_layer(index, values)
+        loss = self.find_loss(values, self.targets)
         loss.backward()
         self.optimiser.step()
         self.loss.copy_(loss.detach())
 
-    def reference(self, weights: list[torch.Tensor]) -> tuple[torch.Tensor, Any]:
-        """The loss and these weights' gradients in f32, keeping only each layer's input."""
-        outputs = self.stack.through(
-            lambda *tensors: checkpoint(block, *tensors, use_reentrant=False), self.stack.inputs.detach().float()
-        )
-        loss = squared_error(outputs, self.targets)
-        return loss.detach(), torch.autograd.grad(loss, weights)
-
-    def errors_of(self, step: Step, bench: Bench) -> dict[str, float]:
-        """Of one step: its loss, and the first and last layers' gradients and updates."""
+    def update_checker(self, weight: torch.Tensor) -> Callable[[], float]:
+        """Called after the next step, it gives the error of this weight's change."""
 
         def start_of(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.detach().flatten()[:UPDATED_VALUES].double()
 
-        weights = self.stack.layers[0] + (self.stack.layers[-1] if len(self.stack.layers) > 1 else [])
-        loss, gradients = self.reference(weights)
-        states = [self.optimiser.state[weight] for weight in weights]
-        steps = int(states[0]["step"]) + 1
-        before = [
-            (start_of(weight), start_of(state["exp_avg"]), start_of(state["exp_avg_sq"]))
-            for weight, state in zip(weights, states, strict=True)
-        ]
-        step()
-        errors = {"the loss": distance(self.loss, loss)}
-        for index, (weight, expected, (old, first, second)) in enumerate(zip(weights, gradients, before, strict=True)):
-            errors[f"the gradient of checked tensor {index}"] = distance(bench.output(weight.grad), expected)
+        state = self.optimiser.state[weight]
+        steps = int(state["step"]) + 1
+        old, first, second = start_of(weight), start_of(state["exp_avg"]), start_of(state["exp_avg_sq"])
+
+        def error() -> float:
             gradient = start_of(weight.grad)
             mean = first.lerp(gradient, 1 - BETAS[0]) / (1 - BETAS[0] ** steps)
             size = (second.lerp(gradient**2, 1 - BETAS[1]) / (1 - BETAS[1] ** steps)).sqrt()
-            change = -RATE * (mean / (size + ADAM_EPSILON) + DECAY * old)
-            errors[f"the update of checked tensor {index}"] = distance(start_of(weight) - old, change)
+            return distance(start_of(weight) - old, -RATE * (mean / (size + ADAM_EPSILON) + DECAY * old))
+
+        return error
+
+    def errors_of(self, step: Step, bench: Bench) -> dict[str, float]:
+        """Of one step: its loss, and the first and last layers' outputs, gradients and updates."""
+        layers = {index: self.stack.layers[index] for index in self.seen}
+        before = {
+            index: [weight.detach().bfloat16().float().requires_grad_() for weight in layers[index]] for index in layers
+        }
+        updates = {index: [self.update_checker(weight) for weight in layers[index]] for index in layers}
+        step()
+        last = self.seen[max(layers)]
+        misses = last["outputs"].float() - self.targets.float()
+        errors = {
+            "the loss": distance(self.loss, misses.square().mean()),
+            "the loss's gradient": distance(last["by_outputs"], 2 * misses / misses.numel()),
+        }
+        for index, seen in self.seen.items():
+            outputs = block(seen["inputs"].float(), *before[index])
+            errors[f"layer {index}'s output"] = distance(seen["outputs"], outputs.detach())
+            gradients = torch.autograd.grad(outputs, before[index], seen["by_outputs"].float())
+            for name, weight, expected, update in zip(TENSORS, layers[index], gradients, updates[index], strict=True):
+                errors[f"layer {index}'s gradient of {name}"] = distance(bench.output(weight.grad), expected)
+                errors[f"layer {index}'s update of {name}"] = update()
         return errors
 
 
 def measure_training(case: Case, bench: Bench) -> Record:
     trainer = Trainer(case, bench)
     step = bench.record(trainer.step, trainer.drop_gradients)
-    result = checked("f32-gradients", trainer.errors_of(step, bench), BOUND)
+    result = checked("f32-layers", trainer.errors_of(step, bench), BOUND)
     if result["status"] != "ok":
         return result
     return result | bench.sample(case, step, 4 * trainer.stack.weight_bytes, len(trainer.targets))
