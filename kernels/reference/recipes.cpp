@@ -111,7 +111,8 @@ EncodedRow encode(const Recipe& recipe, std::span<const Bf16Bits> values, float 
       if (scaling == Scaling::kMx) stored = mx_byte(element, size);
       if (scaling == Scaling::kNv) stored = nearest_code(Element::kE4m3, saturated(size) * (multiplier / 6));
       const auto scale = static_cast<float>(scale_value(scaling, stored));
-      multiplier = scale == 0 ? 0 : multiplier / scale;
+      const float step_down = scaling == Scaling::kNv ? 8 : 1;  // tells only for multipliers under 2^-123
+      multiplier = scale == 0 ? 0 : multiplier / step_down / scale * step_down;
       row.scales.push_back(stored);
     }
     for (size_t col = first; col < first + block.size(); ++col) {

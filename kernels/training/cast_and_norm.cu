@@ -1,9 +1,11 @@
-// Casts, and norms with a cast of their output, in one pass. Limited by device memory.
+// Casts, and norms with a cast of their output, in one pass. Limited by device memory, and a norm into FP4 by
+// instructions too.
 //   encode  a block a row, which its threads hold in registers: 32 values each, in units that fill one store
 //   decode  the same, in units of 8 values
 //   amax    a block for each contiguous stretch
 #include <stdexcept>
 
+#include "kernels/cuda/async_copies.cuh"
 #include "kernels/training/row_operations.hpp"
 #include "kernels/training/row_units.cuh"
 
@@ -39,23 +41,32 @@ struct RowShare {
 
 template <Step Kind, int Octets>
 __device__ __forceinline__ void normalise_row(const Norm& op, RowShare<Octets>& share) {
-  __shared__ float parts[2][kWarpLanes];
+  __shared__ float parts[2][kWarpLanes][2];
   const int cols = op.out.cols;
   const float per_col = __fdividef(1, static_cast<float>(cols));
-  float mean = 0;
-  if (Kind == Step::kLayer) {
+  TensorCoreSum sum;
+  float squares = 0;
+
+#pragma unroll
+  for (int octet = 0; octet < kColsAThread / 8; ++octet) {
+    const Octet& values = share.units[octet / Octets][octet % Octets];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) squares = fmaf(values[i], values[i], squares);
+    if (Kind == Step::kLayer) sum.add(values);
+  }
+  const float2 sums = block_sums(sum.share(), squares, parts[0]);
+  const float mean = Kind == Step::kLayer ? sums.x * per_col : 0;
+  float variance = fmaf(-mean, mean, sums.y * per_col);
+  // That subtraction loses its digits to a large mean. Such rows are rare, and take a second pass.
+  if (Kind == Step::kLayer && mean * mean > 4 * variance) {
+    squares = 0;
     share.for_each(cols, [&](const Octet& values, int) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) mean += values[i];
+      for (int i = 0; i < 8; ++i) squares = fmaf(values[i] - mean, values[i] - mean, squares);
     });
-    mean = block_sum(mean, parts[0]) * per_col;
+    variance = block_sums(0, squares, parts[1]).y * per_col;
   }
-  float squares = 0;
-  share.for_each(cols, [&](const Octet& values, int) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) squares = fmaf(values[i] - mean, values[i] - mean, squares);
-  });
-  const float inverse_deviation = rsqrtf(block_sum(squares, parts[1]) * per_col + op.epsilon);
+  const float inverse_deviation = rsqrtf(variance + op.epsilon);
   if (threadIdx.x == 0) op.statistics[blockIdx.x] = {mean, inverse_deviation};
   share.for_each(cols, [&](Octet& values, int col) {
     const Octet gain = load_octet(op.gain + col);
@@ -64,23 +75,25 @@ __device__ __forceinline__ void normalise_row(const Norm& op, RowShare<Octets>& 
   });
 }
 
+/// Returns the largest size in the thread's share.
 template <Element E, Scaling S>
-__device__ __forceinline__ void encode_row(const ScaledTensor& to, const Amax& amax, float known_amax,
-                                           RowShare<2>& share) {
+__device__ __forceinline__ uint32_t encode_row(const ScaledTensor& to, const Scale& tensor, const RowShare<2>& share) {
   __shared__ uint32_t parts[kWarpLanes];
-  constexpr int kUnitCols = RowShare<2>::kUnitCols;
+  using Share = RowShare<2>;
   constexpr int kBlockCols = block_cols(S) > 0 ? block_cols(S) : kWidestRow;
   const int row = static_cast<int>(blockIdx.x);
   const int blocks = ceil_div(to.cols, kBlockCols);
-  const uint32_t sizes[] = {largest_size(share.units[0]), largest_size(share.units[1])};
-  const Scale tensor = has_tensor_scale(S) ? scale_of_tensor(E, S, known_amax) : Scale{};
-  const Scale of_row =
-      S == Scaling::kRow ? scale_of_block(E, S, block_max(max(sizes[0], sizes[1]), parts), tensor) : tensor;
+  uint32_t sizes[Share::kUnits];
+  uint32_t largest = 0;
 #pragma unroll
-  for (int unit = 0; unit < 2; ++unit) {
+  for (int unit = 0; unit < Share::kUnits; ++unit)
+    largest = max(largest, sizes[unit] = largest_size(share.units[unit]));
+  const Scale of_row = S == Scaling::kRow ? scale_of_block(E, S, block_max(largest, parts), tensor) : tensor;
+#pragma unroll
+  for (int unit = 0; unit < Share::kUnits; ++unit) {
     uint32_t size = sizes[unit];
 #pragma unroll
-    for (int lanes = 1; lanes < block_cols(S) / kUnitCols; lanes *= 2)
+    for (int lanes = 1; lanes < block_cols(S) / Share::kUnitCols; lanes *= 2)
       size = max(size, __shfl_xor_sync(kAllLanes, size, lanes));
     const int col = share.first_col(unit);
     if (col >= to.cols) continue;
@@ -88,7 +101,7 @@ __device__ __forceinline__ void encode_row(const ScaledTensor& to, const Amax& a
     if (S != Scaling::kTensor && col % kBlockCols == 0) store_scale(to, S, blocks, row, col / kBlockCols, scale.stored);
     const Octet& low = share.units[unit][0];
     const Octet& high = share.units[unit][1];
-    const int64_t place = (int64_t{row} * to.cols + col) / kUnitCols;
+    const int64_t place = int64_t{row} * (to.cols >> 4) + (col >> 4);
     const float by = scale.multiplier;
     if constexpr (E == Element::kE2m1) {
       static_cast<uint2*>(to.codes)[place] = {encode_fp4(low, by), encode_fp4(high, by)};
@@ -97,26 +110,35 @@ __device__ __forceinline__ void encode_row(const ScaledTensor& to, const Amax& a
                                               encode_fp8<E>(high, 0, by), encode_fp8<E>(high, 4, by)};
     }
   }
-  if (!has_tensor_scale(S)) return;
-  if (row == 0 && threadIdx.x == 0) *to.tensor_scale = __uint_as_float(tensor.stored);
-  if (amax.seen == nullptr) return;
-  const uint32_t largest = block_max(max(sizes[0], sizes[1]), parts);
-  if (threadIdx.x == 0) atomicMax(reinterpret_cast<uint32_t*>(amax.seen), largest);
+  return largest;
 }
 
 template <Element E, Scaling S, Step Kind>
-__global__ void __launch_bounds__(kMostThreads, Kind == Step::kLayer ? 2 : 3) encode_kernel(Norm op) {
+__global__ void __launch_bounds__(kMostThreads, 2) encode_kernel(Norm op, int rows_ahead) {
+  __shared__ uint32_t parts[kWarpLanes];
+  __shared__ uint32_t tensor_words[sizeof(Scale) / 4];
   begin_kernel();
-  const int64_t start = int64_t{blockIdx.x} * op.out.cols;
+  const int cols = op.out.cols;
+  const Bf16Bits* input = op.input + int64_t{blockIdx.x} * cols;
   RowShare<E == Element::kBfloat ? 1 : 2> share{};
-  share.for_each(op.out.cols, [&](Octet& values, int col) { values = load_octet(op.input + start + col); });
-  const float known_amax = has_tensor_scale(S) ? *op.amax.known : 0;
+  share.for_each(cols, [&](Octet& values, int col) { values = load_octet(input + col); });
+  auto& tensor = *reinterpret_cast<Scale*>(tensor_words);
+  if (threadIdx.x == 0) {
+    if (Kind != Step::kCast && blockIdx.x + rows_ahead < gridDim.x)
+      prefetch_tile(reinterpret_cast<const uint8_t*>(input + int64_t{rows_ahead} * cols), 2 * cols);
+    if (has_tensor_scale(S)) tensor = scale_of_tensor(E, S, *op.amax.known);
+    if (has_tensor_scale(S) && blockIdx.x == 0) *op.out.tensor_scale = __uint_as_float(tensor.stored);
+  }
   if constexpr (Kind != Step::kCast) normalise_row<Kind>(op, share);
+  if (Kind == Step::kCast && has_tensor_scale(S)) __syncthreads();  // a norm has had its own
   if constexpr (E == Element::kBfloat) {
-    auto* out = static_cast<Bf16Bits*>(op.out.codes) + start;
-    share.for_each(op.out.cols, [&](const Octet& values, int col) { store_octet(out + col, values); });
+    auto* out = static_cast<Bf16Bits*>(op.out.codes) + int64_t{blockIdx.x} * cols;
+    share.for_each(cols, [&](const Octet& values, int col) { store_octet(out + col, values); });
   } else {
-    encode_row<E, S>(op.out, op.amax, known_amax, share);
+    const uint32_t own = encode_row<E, S>(op.out, has_tensor_scale(S) ? Scale(tensor) : Scale{}, share);
+    if (!has_tensor_scale(S) || op.amax.seen == nullptr) return;
+    const uint32_t largest = block_max(own, parts);
+    if (threadIdx.x == 0) atomicMax(reinterpret_cast<uint32_t*>(op.amax.seen), largest);
   }
 }
 
@@ -188,9 +210,11 @@ Launch with_recipe(const Recipe& recipe, const Visit& visit) {
 template <Step Kind>
 Launch prepare_encode(Gpu& gpu, const Norm& op) {
   require_row_width(op.out.cols);
+  // A norm computes for too long to hide its own loads, so it has a later block's row brought to L2.
+  const int rows_ahead = gpu.limits().multiprocessors * kWidestRow / op.out.cols;
   return with_recipe(op.out.recipe, [&](auto element, auto scaling) {
     return kernel_launch(gpu, encode_kernel<decltype(element)::value, decltype(scaling)::value, Kind>,
-                         row_grid(op.out.rows, op.out.cols, kColsAThread), op);
+                         row_grid(op.out.rows, op.out.cols, kColsAThread), op, rows_ahead);
   });
 }
 

@@ -50,6 +50,7 @@ RB_HOST_DEVICE float decode_element(Element element, uint32_t code) {
 struct Scale {
   uint32_t stored = 0;  // an f32's bits, or a byte
   float multiplier = 1;
+  float to_block_scale = 1;  // of an NVFP4 tensor: takes a block's largest size to its scale
 };
 
 /// Sizes are the bits of an f32 without its sign, which order as the sizes do, with NaN above them all.
@@ -66,9 +67,23 @@ RB_HOST_DEVICE Scale wide_scale(uint32_t size, float target, float least = 0x1p-
 
 RB_HOST_DEVICE Scale scale_of_tensor(Element element, Scaling scaling, float amax) {
   const uint32_t size = bits_as<uint32_t>(amax) & 0x7FFFFFFFU;
-  // NVFP4's least block scale is 2^-9.
-  return scaling == Scaling::kNv ? wide_scale(size, 6 * kLargestE4m3, 0x1p-117F)
-                                 : wide_scale(size, largest_code(element));
+  if (scaling != Scaling::kNv) return wide_scale(size, largest_code(element));
+  Scale scale = wide_scale(size, 6 * kLargestE4m3, 0x1p-117F);  // the least block scale is 2^-9
+  scale.to_block_scale = scale.multiplier / 6;
+  return scale;
+}
+
+/// The nearest E4M3: its code, and in the place of a multiplier its value.
+RB_HOST_DEVICE Scale nearest_e4m3(float value) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t codes = 0;
+  uint32_t halves = 0;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %2; cvt.rn.f16x2.e4m3x2 %1, %0;" : "=h"(codes), "=r"(halves) : "f"(value));
+  return {codes & 0xFFU, half_to_float(static_cast<uint16_t>(halves))};
+#else
+  const uint8_t code = float_to_e4m3(value);
+  return {code, e4m3_to_float(code)};
+#endif
 }
 
 /// MXFP8 rounds up, as Transformer Engine does, so that nothing saturates. MXFP4 rounds down, by the OCP rule.
@@ -88,8 +103,9 @@ RB_HOST_DEVICE Scale scale_of_block(Element element, Scaling scaling, uint32_t s
   if (scaling == Scaling::kMx) return mx_scale(element, size);
   if (scaling != Scaling::kNv) return wide_scale(size, largest_code(element));
   const float largest = size > kInfinityBits ? bits_as<float>(kNanBits) : finite_size(size);
-  const uint8_t stored = float_to_e4m3(largest * (tensor.multiplier / 6));
-  return {stored, stored == 0 ? 0 : tensor.multiplier / e4m3_to_float(stored)};
+  const Scale scale = nearest_e4m3(largest * tensor.to_block_scale);
+  // A GPU works with an eighth of the multiplier, which must be exact even where it is subnormal.
+  return {scale.stored, scale.stored == 0 ? 0 : tensor.multiplier * 0.125F / scale.multiplier * 8};
 }
 
 RB_HOST_DEVICE void store_scale(const ScaledTensor& tensor, Scaling scaling, int blocks, int row, int block,
@@ -113,7 +129,7 @@ RB_HOST_DEVICE float load_scale(const ScaledTensor& tensor, Scaling scaling, int
 }
 
 RB_HOST_DEVICE float normalise(float value, float mean, float inverse_deviation, float gain, float bias) {
-  return fmaf((value - mean) * inverse_deviation, gain, bias);
+  return fmaf(fmaf(value, inverse_deviation, -mean * inverse_deviation), gain, bias);
 }
 
 }  // namespace rankbench

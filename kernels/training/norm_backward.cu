@@ -1,96 +1,118 @@
 // The gradients of a norm, reading the input and the output's gradient once. Limited by device memory.
-//   rows     as many blocks as fit at once, each taking every so many rows while the next waits in L2. A thread keeps
-//            the same 16 columns: their sums for the gain in registers, and for the bias in shared memory.
+//   rows     blocks that stay, each taking every so many rows. A thread keeps the same columns, with their sums for the
+//            gain and bias in registers, and fetches the next rows' into a ring of its own in shared memory.
 //   columns  adds the blocks' sums in a fixed order: a block for 32 columns, its warps striding over the sums
 #include <algorithm>
 
+#include "kernels/cuda/async_copies.cuh"
 #include "kernels/training/row_operations.hpp"
 #include "kernels/training/row_units.cuh"
 
 namespace rankbench::cuda {
 namespace {
 
-constexpr int kUnits = 2;
-constexpr int kMostThreads = kWidestRow / (8 * kUnits);
+constexpr int kMostThreads = 1024;
 constexpr int kColumnWarps = 16;
 
-/// `sums` is [gain, bias][block][col].
-template <bool Centred>
-__global__ void __launch_bounds__(kMostThreads) rows_kernel(NormBackward op, float* sums) {
-  __shared__ float parts[2][2][kWarpLanes];  // rows take turns with two sets, so that no barrier guards their reuse
-  extern __shared__ float4 bias_memory[];    // [unit][half][thread]
+/// A thread has `Units` times 8 columns. `sums` is [gain, bias][block][col].
+template <bool Centred, int Units, int Stages>
+__global__ void __launch_bounds__(kMostThreads, 1) rows_kernel(NormBackward op, float* sums) {
+  // The widest rows leave no registers to hold their values across the barrier, and are read from the ring again.
+  constexpr bool kHolds = Units == 1;
+  __shared__ float parts[2][kWarpLanes][2];  // rows take turns with two sets, so that no barrier guards their reuse
+  extern __shared__ Octet ring[];            // [warp][stage][unit][input, gradient][lane]
   begin_kernel();
-  const auto bias_sums = [](int unit, int half) -> float4& {
-    return bias_memory[(2 * unit + half) * blockDim.x + threadIdx.x];
-  };
   const auto first_col = [](int unit) { return static_cast<int>(threadIdx.x + unit * blockDim.x) * 8; };
+  const auto safe_col = [&](int unit) { return min(first_col(unit), op.cols - 8); };
+  const uint32_t own_ring =
+      shared_address(ring + threadIdx.x / kWarpLanes * (Stages * Units * 2 * kWarpLanes) + threadIdx.x % kWarpLanes);
+  const auto slot = [&](int stage, int unit, int which) {
+    return own_ring + ((stage * Units + unit) * 2 + which) * kWarpLanes * 16;
+  };
+  const auto fetch_row = [&](int stage, int row) {
+    const int64_t start = int64_t{row} * op.cols;
+    if (row < op.rows) {
+#pragma unroll
+      for (int unit = 0; unit < Units; ++unit) {
+        copy_16_bytes(slot(stage, unit, 0), op.input + start + safe_col(unit), first_col(unit) < op.cols);
+        copy_16_bytes(slot(stage, unit, 1), op.out_gradient + start + safe_col(unit), first_col(unit) < op.cols);
+      }
+    }
+    end_copy_group();
+  };
+  const int step = static_cast<int>(gridDim.x);
+  for (int stage = 0; stage < Stages; ++stage) fetch_row(stage, static_cast<int>(blockIdx.x) + stage * step);
+
   const float per_col = __fdividef(1, static_cast<float>(op.cols));
-  float gain_sums[kUnits][8] = {};
-  for (int i = 0; Centred && i < 2 * kUnits; ++i) bias_sums(i / 2, i % 2) = {};
+  const Octet held_gain = load_octet(op.gain + safe_col(0));
+  float column_sums[Centred ? 2 : 1][Units][8] = {};
+  RowStatistics next = op.statistics[blockIdx.x];
+  int stage = 0;
   int turn = 0;
 #pragma unroll 1
-  for (int row = blockIdx.x; row < op.rows; row += gridDim.x, turn ^= 1) {
-    const int64_t start = int64_t{row} * op.cols;
-    Octet inputs[kUnits] = {};
-    Octet gradients[kUnits] = {};
-#pragma unroll
-    for (int unit = 0; unit < kUnits; ++unit) {
-      if (first_col(unit) >= op.cols) continue;
-      inputs[unit] = load_octet(op.input + start + first_col(unit));
-      gradients[unit] = load_octet(op.out_gradient + start + first_col(unit));
-    }
-    const RowStatistics statistics = op.statistics[row];
-    if (row + gridDim.x < op.rows && threadIdx.x * 16 < op.cols) {
-      const int64_t next = start + int64_t{gridDim.x} * op.cols + threadIdx.x * 16;
-      prefetch_to_l2(op.input + next);
-      prefetch_to_l2(op.out_gradient + next);
-    }
-    const float offset = Centred ? statistics.mean : 0;
-    float along = 0;  // sums of gain * gradient: times the normed input, and alone
-    float total = 0;
-#pragma unroll
-    for (int unit = 0; unit < kUnits; ++unit) {
-      const Octet gain = load_octet(op.gain + min(first_col(unit), op.cols - 8));
+  for (int row = static_cast<int>(blockIdx.x); row < op.rows; row += step) {
+    const float inverse_deviation = next.inverse_deviation;
+    const float offset = Centred ? -next.mean * inverse_deviation : 0;
+    next = op.statistics[min(row + step, op.rows - 1)];
+    await_copy_groups<Stages - 1>();
+    float normed[Units][8];
+    float inner[Units][8];  // the gradient of `normed`
+    const auto read = [&](int unit) {
+      const auto inputs = bits_as<Octet>(load_shared_quad(slot(stage, unit, 0)));
+      const auto gradients = bits_as<Octet>(load_shared_quad(slot(stage, unit, 1)));
+      const Octet gain = kHolds ? held_gain : load_octet(op.gain + safe_col(unit));
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const float product = (inputs[unit][i] - offset) * statistics.inverse_deviation * gradients[unit][i];
-        gain_sums[unit][i] += product;
-        along = fmaf(product, gain[i], along);
-        if (Centred) total = fmaf(gradients[unit][i], gain[i], total);
+        normed[unit][i] = fmaf(inputs[i], inverse_deviation, offset);
+        inner[unit][i] = gradients[i] * gain[i];
       }
+      return gradients;
+    };
+    float along = 0;  // sums of `inner`: times `normed`, and alone
+    float total = 0;
 #pragma unroll
-      for (int half = 0; Centred && half < 2; ++half) {
-        const auto at = [&](int i) { return gradients[unit][4 * half + i]; };
-        float4& sum = bias_sums(unit, half);
-        sum = {sum.x + at(0), sum.y + at(1), sum.z + at(2), sum.w + at(3)};
+    for (int unit = 0; unit < Units; ++unit) {
+      const Octet gradients = read(unit);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        column_sums[0][unit][i] = fmaf(gradients[i], normed[unit][i], column_sums[0][unit][i]);
+        along = fmaf(inner[unit][i], normed[unit][i], along);
+        if constexpr (Centred) column_sums[1][unit][i] += gradients[i];
+        if constexpr (Centred) total += inner[unit][i];
       }
     }
-    const float slope = -block_sum(along, parts[turn][0]) * per_col * statistics.inverse_deviation;
-    const float shift = Centred ? -block_sum(total, parts[turn][1]) * per_col : 0;
+    if (kHolds) fetch_row(stage, row + Stages * step);
+    const float2 row_sums = block_sums(along, total, parts[turn]);
+    const float slope = -row_sums.x * per_col * inverse_deviation;
+    const float shift = -row_sums.y * per_col * inverse_deviation;
 #pragma unroll
-    for (int unit = 0; unit < kUnits; ++unit) {
-      const int col = first_col(unit);
-      if (col >= op.cols) continue;
-        // Hides that these are the values from above, which the compiler would keep unpacked in twice the registers.
-#pragma unroll
-      for (int i = 0; i < 4; ++i) asm volatile("" : "+r"(inputs[unit].pairs[i]), "+r"(gradients[unit].pairs[i]));
-      const Octet gain = load_octet(op.gain + col);
-      const Octet addend = op.addend != nullptr ? load_octet(op.addend + start + col) : Octet{};
-      store_octet(op.input_gradient + start + col, round_octet([&](int i) {
-                    const float inner = fmaf(inputs[unit][i] - offset, slope, fmaf(gradients[unit][i], gain[i], shift));
-                    return fmaf(inner, statistics.inverse_deviation, addend[i]);
-                  }));
+    for (int unit = 0; unit < Units; ++unit) {
+      if (first_col(unit) >= op.cols) continue;
+      if (!kHolds) read(unit);
+      const int64_t place = int64_t{row} * op.cols + first_col(unit);
+      const auto gradient = [&](int i) {
+        return fmaf(normed[unit][i], slope, fmaf(inner[unit][i], inverse_deviation, shift));
+      };
+      if (op.addend == nullptr) {
+        store_octet(op.input_gradient + place, round_octet(gradient));
+      } else {
+        const Octet addend = load_octet(op.addend + place);
+        store_octet(op.input_gradient + place, round_octet([&](int i) { return gradient(i) + addend[i]; }));
+      }
     }
+    if (!kHolds) fetch_row(stage, row + Stages * step);
+    stage = stage + 1 == Stages ? 0 : stage + 1;
+    turn ^= 1;
   }
 #pragma unroll
-  for (int unit = 0; unit < kUnits; ++unit) {
-    if (first_col(unit) >= op.cols) continue;
+  for (int set = 0; set < (Centred ? 2 : 1); ++set) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float* to = sums + int64_t{blockIdx.x} * op.cols + first_col(unit) + 4 * half;
-      const float* from = gain_sums[unit] + 4 * half;
-      *reinterpret_cast<float4*>(to) = {from[0], from[1], from[2], from[3]};
-      if (Centred) *reinterpret_cast<float4*>(to + int64_t{gridDim.x} * op.cols) = bias_sums(unit, half);
+    for (int unit = 0; unit < Units; ++unit) {
+      if (first_col(unit) >= op.cols) continue;
+      const float* from = column_sums[set][unit];
+      auto* to = reinterpret_cast<float4*>(sums + int64_t{set * gridDim.x + blockIdx.x} * op.cols + first_col(unit));
+      to[0] = {from[0], from[1], from[2], from[3]};
+      to[1] = {from[4], from[5], from[6], from[7]};
     }
   }
 }
@@ -111,28 +133,33 @@ __global__ void __launch_bounds__(kColumnWarps* kWarpLanes)
   (blockIdx.y == 0 ? op.gain_gradient : op.bias_gradient)[col] = sum;
 }
 
-}  // namespace
-
-Launch prepare(Gpu& gpu, const NormBackward& op) {
+template <int Units, int Stages>
+Launch prepare_with(Gpu& gpu, const NormBackward& op) {
   constexpr int kMostBlocksAMultiprocessor = 8;  // or narrow rows would leave more sums than they have values
-  require_row_width(op.cols);
-  const bool centred = op.kind == NormKind::kLayer;
-  Grid rows = row_grid(1, op.cols, 8 * kUnits);
-  const int resident =
-      std::min<int>(kMostThreads / rows.threads.x, kMostBlocksAMultiprocessor) * gpu.limits().multiprocessors;
-  const int blocks = ceil_div(op.rows, ceil_div(op.rows, resident));
+  Grid rows = row_grid(1, op.cols, 8 * Units);
+  const auto threads = static_cast<int>(rows.threads.x);
+  const int resident = std::min(kMostThreads / threads, kMostBlocksAMultiprocessor) * gpu.limits().multiprocessors;
+  const int blocks = std::min(resident, op.rows);
   rows.blocks.x = blocks;
-  rows.shared_bytes = centred ? static_cast<int>(rows.threads.x * 8 * kUnits * sizeof(float)) : 0;
+  rows.shared_bytes = threads * Stages * Units * 2 * static_cast<int>(sizeof(Octet));
+  rows.carveout = cudaSharedmemCarveoutMaxShared;
+  const bool centred = op.kind == NormKind::kLayer;
   const unsigned sets = centred ? 2 : 1;
   const std::shared_ptr<void> memory = gpu.scratch(int64_t{sets} * blocks * op.cols * sizeof(float));
   auto* sums = static_cast<float*>(memory.get());
-  const Grid columns{{static_cast<unsigned>(ceil_div(op.cols, kWarpLanes)), sets},
-                     {kWarpLanes, kColumnWarps},
-                     0,
-                     cudaSharedmemCarveoutDefault};
-  return keeping(memory,
-                 in_sequence({kernel_launch(gpu, centred ? rows_kernel<true> : rows_kernel<false>, rows, op, sums),
-                              kernel_launch(gpu, columns_kernel, columns, op, sums, blocks)}));
+  const Grid columns{{static_cast<unsigned>(ceil_div(op.cols, kWarpLanes)), sets}, {kWarpLanes, kColumnWarps}};
+  const auto kernel = centred ? rows_kernel<true, Units, Stages> : rows_kernel<false, Units, Stages>;
+  return keeping(memory, in_sequence({kernel_launch(gpu, kernel, rows, op, sums),
+                                      kernel_launch(gpu, columns_kernel, columns, op, sums, blocks)}));
+}
+
+}  // namespace
+
+Launch prepare(Gpu& gpu, const NormBackward& op) {
+  require_row_width(op.cols);
+  if (op.cols <= 8 * kMostThreads) return prepare_with<1, 2>(gpu, op);
+  const bool three_rows_fit = 3 * 4 * kWidestRow < gpu.limits().shared_bytes_per_block;
+  return three_rows_fit ? prepare_with<2, 3>(gpu, op) : prepare_with<2, 1>(gpu, op);
 }
 
 }  // namespace rankbench::cuda

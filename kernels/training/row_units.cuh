@@ -40,14 +40,35 @@ __device__ __forceinline__ Octet round_octet(const ValueAt& value_at) {
 /// The largest size, as codec.hpp has sizes.
 template <int Count>
 __device__ __forceinline__ uint32_t largest_size(const Octet (&octets)[Count]) {
-  uint32_t largest = 0;
+  uint32_t largest = octets[0].pairs[0];
 #pragma unroll
-  for (const Octet& octet : octets) {
-#pragma unroll
-    for (const uint32_t pair : octet.pairs) largest = __vmaxu2(largest, pair & 0x7FFF7FFFU);
+  for (int i = 1; i < 4 * Count; ++i) {
+    const uint32_t pair = octets[i / 4].pairs[i % 4];
+#if __CUDA_ARCH__ >= 860
+    asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(largest) : "r"(pair));
+#else
+    largest = __vmaxu2(largest & 0x7FFF7FFFU, pair & 0x7FFF7FFFU);
+#endif
   }
-  return max(largest << 16, largest & 0xFFFF0000U);
+  return max((largest << 16) & 0x7FFF0000U, largest & 0x7FFF0000U);
 }
+
+/// Sums a warp's values at one instruction for eight, as a product with a matrix of ones.
+class TensorCoreSum {
+ public:
+  __device__ __forceinline__ void add(const Octet& values) {
+    constexpr uint32_t kOnes = 0x3F803F80;
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%8}, {%0,%1,%2,%3};"
+        : "+f"(sums_[0]), "+f"(sums_[1]), "+f"(sums_[2]), "+f"(sums_[3])
+        : "r"(values.pairs[0]), "r"(values.pairs[1]), "r"(values.pairs[2]), "r"(values.pairs[3]), "r"(kOnes));
+  }
+
+  /// The lanes' shares add up to the sum. Four lanes hold each row's.
+  [[nodiscard]] __device__ __forceinline__ float share() const { return (sums_[0] + sums_[2]) * 0.25F; }
+
+ private:
+  float sums_[4] = {};
+};
 
 /// The codes of the four values from `first` on.
 template <Element E>
@@ -73,17 +94,22 @@ __device__ __forceinline__ uint32_t encode_fp8(const Octet& values, int first, f
   return codes;
 }
 
-/// Hopper has no instruction for this. An E2M1 code is a size's place on three straight ramps, up to 2, 4 and 6, and
-/// floats from 2^23 on are integers: so additions both round and count, with nothing for the slower integer pipeline.
+/// Hopper has no instruction for this. A size's E2M1 code is the lowest of three straight ramps, and floats from 2^23
+/// on are integers, so one FMA both climbs a ramp and rounds. Sizes are in eighths, so that the multiplication clamps
+/// them.
 __device__ __forceinline__ uint32_t encode_fp4(const Octet& values, float multiplier) {
   constexpr uint32_t kBase = 0x4B000000;
+  constexpr float kLastSlope =
+      0x1.333332p1F;  // just under 2.4: from code 6 to 7 straight after a size of 5, and no further
+  const float eighth = multiplier * 0.125F;
   uint32_t codes = 0;
 #pragma unroll
   for (int i = 7; i >= 0; --i) {
-    const float size = fabsf(values[i] * multiplier);
-    float code = fmaf(__saturatef(size * 0.5F), 4, __uint_as_float(kBase));
-    code = fmaf(__saturatef(fmaf(size, 0.5F, -1)), 2, code);
-    codes = codes * 16 + __float_as_uint(code + __saturatef(fmaf(size, 0.5F, -2)));
+    const float size = __saturatef(fabsf(values[i]) * eighth);
+    const auto ramp = [&](float slope, uint32_t start) {
+      return __float_as_uint(fmaf(size, slope, __uint_as_float(kBase + start)));
+    };
+    codes = codes * 16 + min(min(ramp(16, 0), ramp(8, 2)), ramp(kLastSlope, 5));
   }
   codes -= kBase * 0x11111111U;
   const uint32_t first_signs = __byte_perm(values.pairs[0], values.pairs[1], 0x7351);  // of values 0, 2, 1, 3
@@ -111,15 +137,28 @@ __device__ __forceinline__ float decode_one(uint2 codes, int index) {
   return decode_element(E, (word >> (index % 4 * 8)) & 0xFFU);
 }
 
-/// Every thread gets the result. `parts` has a place for each warp, and may be used again only after another barrier.
-__device__ __forceinline__ float block_sum(float value, float* parts) {
-  value = warp_sum(value);
-  const unsigned lane = threadIdx.x % kWarpLanes;
-  if (lane == 0) parts[threadIdx.x / kWarpLanes] = value;
+/// Two sums at once, one in each half of a warp. Every thread gets both. `parts` has two places for each warp, and may
+/// be used again only after another barrier.
+__device__ __forceinline__ float2 block_sums(float first, float second, float (*parts)[2]) {
+  constexpr unsigned kHalf = kWarpLanes / 2;
+  const auto half_sum = [](float value) {
+#pragma unroll
+    for (int distance = kHalf / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+    return value;
+  };
+  const unsigned lane = threadIdx.x % kHalf;
+  const unsigned half = threadIdx.x / kHalf % 2;
+  const unsigned warps = blockDim.x / kWarpLanes;
+  const float of_warp =
+      half_sum((half == 0 ? first : second) + __shfl_xor_sync(kAllLanes, half == 0 ? second : first, kHalf));
+  if (lane == 0) parts[threadIdx.x / kWarpLanes][half] = of_warp;
   __syncthreads();
-  return warp_sum(lane < blockDim.x / kWarpLanes ? parts[lane] : 0);
+  const float own =
+      half_sum((lane < warps ? parts[lane][half] : 0) + (lane + kHalf < warps ? parts[lane + kHalf][half] : 0));
+  return {__shfl_sync(kAllLanes, own, 0), __shfl_sync(kAllLanes, own, kHalf)};
 }
 
+/// The same for one maximum, with one place for each warp.
 __device__ __forceinline__ uint32_t block_max(uint32_t value, uint32_t* parts) {
   value = __reduce_max_sync(kAllLanes, value);
   const unsigned lane = threadIdx.x % kWarpLanes;

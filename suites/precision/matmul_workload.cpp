@@ -45,7 +45,7 @@ class MatmulWorkload final : public Replay {
     work.bytes = left_.bytes() + right_.bytes() + out_bytes();
     const Rotation rotation = rotation_of_long_launches(device().info(), work.bytes);
     work.launches_per_sample = rotation.launches_per_sample;
-    if (job_.limit == Limit::kCompute && device().info().is_gpu()) {
+    if (job_.limit == Limit::kCompute && !rotation.evicts) {
       const double wanted = std::clamp(kFlopsASample / static_cast<double>(work.flops), 1.0, kMostLaunches);
       work.launches_per_sample = round_up(static_cast<int>(wanted), rotation.turns);
     }

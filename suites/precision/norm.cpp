@@ -112,13 +112,14 @@ class Forward final : public NormWorkload {
     float amax = 0;
     for (int row = 0; row < input.distinct(); ++row) {
       const auto [mean, inverse_deviation] = statistics[row];
-      comparison.add("mean of row", row, found[row].mean, mean, 1 / inverse_deviation);
+      comparison.add("mean of row", row, found[row].mean, mean, std::abs(mean) + 1 / inverse_deviation);
       comparison.add("inverse deviation of row", row, found[row].inverse_deviation, inverse_deviation,
                      inverse_deviation);
       std::vector<Bf16Bits> values(shape.cols);
       for (int col = 0; col < shape.cols; ++col) {
         const float bias = kind == NormKind::kLayer ? bf16_to_float(bias_.values()[col]) : 0;
-        const float unit = (bf16_to_float(input.row(row)[col]) - found[row].mean) * found[row].inverse_deviation;
+        const float unit = std::fma(bf16_to_float(input.row(row)[col]), found[row].inverse_deviation,
+                                    -found[row].mean * found[row].inverse_deviation);
         values[col] = float_to_bf16(std::fma(unit, static_cast<float>(gain_at(col)), bias));
       }
       amax = std::max(amax, reference::amax_of(values));

@@ -26,7 +26,8 @@ void RepeatedRows::plant_hard_values(bool unbounded) {
   rewrite(1, 0, cols, [](Bf16Bits) { return 0; });
   rewrite(2, 0, 128, [](Bf16Bits bits) { return bits & 0x8000; });  // zeros of both signs
   rewrite(3, 0, cols, [](Bf16Bits bits) { return float_to_bf16(bf16_to_float(bits) * 1e-36F); });
-  rewrite(4, 0, cols, [](Bf16Bits bits) { return bits & 0x807F; });  // subnormals
+  rewrite(4, 0, cols, [](Bf16Bits bits) { return bits & 0x807F; });            // subnormals
+  rewrite(10, 0, cols, [](Bf16Bits bits) { return 0x4100 | (bits & 0x1F); });  // 8 to 10: a mean far from zero
   if (!unbounded) return;
   rewrite(5, 0, cols, [](Bf16Bits bits) { return float_to_bf16(bf16_to_float(bits) * 1e36F); });
   rewrite(6, 1, 3, [](Bf16Bits bits) { return (bits & 0x8000) | 0x7F7F; });

@@ -16,7 +16,7 @@ class RepeatedRows {
   /// Rows differ in size by up to 16 times, and stretches of 16 values by up to 4, so that a wrong scale shows.
   RepeatedRows(uint64_t key, MatrixShape shape, float mean = 0);
 
-  /// Puts zeros and tiny values in some rows; with `unbounded` also the largest BF16, infinities and NaN.
+  /// Puts zeros, tiny values and a large mean in some rows; with `unbounded` also the largest BF16, infinities and NaN.
   void plant_hard_values(bool unbounded);
 
   [[nodiscard]] int distinct() const { return std::min(shape_.rows, kPeriod); }

@@ -25,9 +25,13 @@ Array<T> clone(Device& device, const Array<T>& array) {
   return copy;
 }
 
-/// A CPU's launches take so long here that one copy, flushed from the cache before each, costs far less than many.
+/// Every turn has its own outputs to check, so where many would be needed, a few are evicted before each sample
+/// instead. On a CPU one launch is long enough to be a sample.
 inline Rotation rotation_of_long_launches(const DeviceInfo& device, int64_t bytes_a_turn) {
-  return device.is_gpu() ? plan_rotation(device, bytes_a_turn, 2) : Rotation{1, 1, true};
+  constexpr int kMostTurns = 24;
+  if (!device.is_gpu()) return {1, 1, true};
+  const Rotation rotation = plan_rotation(device, bytes_a_turn, 2);
+  return rotation.turns <= kMostTurns ? rotation : Rotation{kMostTurns, kMostTurns, true};
 }
 
 }  // namespace rankbench
