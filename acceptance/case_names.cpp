@@ -32,8 +32,9 @@ std::optional<CollectiveCase> parse_collective_name(const std::string& name) {
 
 Dimension rate_dimension(std::string_view name) {
   const std::string_view suite = suite_of(name);
-  if (suite == "gemm" || suite == "soak") return Dimension::kFlopRate;
-  return suite == "decode" || suite == "prefill" ? Dimension::kTokenRate : Dimension::kByteRate;
+  if (suite == "gemm" || suite == "grouped_gemm" || suite == "soak" || name.starts_with("attention/prefill"))
+    return Dimension::kFlopRate;
+  return suite == "decode" || suite == "prefill" || suite == "stack" ? Dimension::kTokenRate : Dimension::kByteRate;
 }
 
 }  // namespace rankbench::acceptance

@@ -1,6 +1,7 @@
 #include "acceptance/catalogue.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "suites/plan.hpp"
 
@@ -24,6 +25,23 @@ std::vector<std::string> case_names(const RunOptions& options) {
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   return names;
+}
+
+bool is_specialised(const std::string& name) {
+  static const std::set<std::string> kNames = [] {
+    std::set<std::string> names;
+    const RunOptions options{
+        .suites = {"bandwidth", "gemm", "grouped_gemm", "cast", "norm", "layouts", "attention", "quant", "stack"}};
+    for (const bool on_gpus : {true, false}) {
+      for (const PlannedSuite& planned : make_plan(options, {on_gpus})) {
+        for (const Case& item : planned.cases) {
+          if (!item.in_main_job) names.insert(item.name);
+        }
+      }
+    }
+    return names;
+  }();
+  return kNames.contains(name);
 }
 
 }  // namespace rankbench::acceptance

@@ -127,7 +127,8 @@ Verdict judge(const Run& run, const Standards& standards) {
 }
 
 Verdict judge(std::vector<Run> runs, const Standards& standards) {
-  return runs.size() == 1 ? judge(runs.front(), standards) : *merge_and_judge(std::move(runs), standards).verdict;
+  if (runs.size() == 1) return judge(runs.front(), standards);
+  return merge_and_judge(std::move(runs), standards).verdict.value();
 }
 
 Run merge_and_judge(std::vector<Run> runs, const Standards& standards) {

@@ -61,6 +61,7 @@ std::vector<std::string> cases_named_by(const Setting& entry, const std::vector<
   std::vector<std::string> names;
   std::ranges::copy_if(known, std::back_inserter(names),
                        [&](const std::string& name) { return matches(pattern, name); });
+  if (!std::ranges::all_of(names, is_specialised)) std::erase_if(names, is_specialised);
   if (names.empty()) {
     entry.refuse(fmt::format("unknown case '{:.80}'; `rankbench list` shows the cases of each --device", entry.text()));
   }

@@ -5,6 +5,7 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "kernels/operations.hpp"
+#include "kernels/providers/providers.hpp"
 #include "kernels/training/row_operations.hpp"
 
 namespace rankbench {
@@ -91,7 +92,10 @@ StackShape read_stack_shape(const std::string& flag, const std::string& text) {
   return {sizes[0], sizes[1], sizes[2]};
 }
 
-std::string read_provider(const std::string& /*flag*/, const std::string& text) { return text; }
+std::string read_provider(const std::string& /*flag*/, const std::string& text) {
+  cpu::require_provider(text);
+  return text;
+}
 
 }  // namespace
 

@@ -17,6 +17,16 @@ StagedPlan plan_from(const std::string& text, bool on_gpus = true) {
   return read_plan({"mine.toml", text}, {}, on_gpus);
 }
 
+TEST(PlanFile, PatternsReachSpecialisedCasesOnlyOnPurpose) {
+  const auto count = [](const std::string& pattern) {
+    return plan_from("[[stage]]\nname = 'a'\non = 'gpu'\ncases = ['" + pattern + "']\n").requirements.cases.size();
+  };
+  EXPECT_EQ(count("bandwidth/*"), 5);
+  EXPECT_EQ(count("gemm/*"), 6);
+  EXPECT_EQ(count("gemm/fp8-block/*"), 3);
+  EXPECT_EQ(count("cast/*"), 23);
+}
+
 TEST(CriteriaFile, ChangesOnlyWhatItNamesAndItsFloorsComeFirst) {
   const Criteria criteria = criteria_from(
       "[peers]\r\nfail = '12\u00a0%'\r\n\r\n[[floor]]\r\ncase = 'Bandwidth/Read'\r\nfail = '3000GB/s'\r\n"

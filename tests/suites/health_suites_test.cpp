@@ -146,7 +146,8 @@ TEST(HealthPlans, AreReachedOnlyOnPurpose) {
   EXPECT_EQ(health_suites_in({.suites = {"all"}, .filter = "gemm"}), "");
   EXPECT_EQ(health_suites_in({.filter = "^Soak/gemm$"}), "soak ");
   EXPECT_EQ(health_suites_in({.suites = {"digest"}, .filter = "gemm"}), "digest ");
-  EXPECT_EQ(health_suites_in({.suites = {"all"}}), "p2p memory digest soak ");
+  EXPECT_EQ(health_suites_in({.suites = {"all"}}),
+            "p2p attention quant grouped_gemm cast norm layouts stack memory digest soak ");
 }
 
 }  // namespace
