@@ -39,6 +39,7 @@ void vet_launch(const Measurement& measurement, const AcceptOptions& options) {
         "accept never falls back to CPUs, where a pass would say nothing of the GPUs; to rehearse, give --device cpu");
   }
   std::vector<std::string> cases;
+  cases.reserve(options.plan.requirements.cases.size());
   for (const RequiredCase& item : options.plan.requirements.cases) cases.push_back(item.name);
   options.standards.baseline.require_overlap(measurement.seated().ranks, cases);
 }

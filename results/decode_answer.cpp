@@ -93,6 +93,7 @@ void name_winner(const ArmSummary& faster, const ArmSummary& slower, DecodeAnswe
 /// Sets the best arm on one GPU against the best on several; where all are of one kind, the best two.
 void decide(DecodeAnswer& answer) {
   std::vector<const ArmSummary*> ranking;
+  ranking.reserve(answer.arms.size());
   for (const ArmSummary& arm : answer.arms) ranking.push_back(&arm);
   std::stable_sort(ranking.begin(), ranking.end(), is_faster);
   const ArmSummary& best = *ranking.front();

@@ -33,7 +33,7 @@ struct MatmulOffer {
   int status = 0;  // the library's own code
   std::string status_name;
   int algorithms = 0;
-  std::string obstacle{};  // why the device has no such GEMM at any size, if so
+  std::string obstacle;  // why the device has no such GEMM at any size, if so
 };
 
 enum class Schedule {
