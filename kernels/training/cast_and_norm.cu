@@ -17,8 +17,8 @@ constexpr int kMostThreads = kWidestRow / kColsAThread;
 
 enum class Step { kCast, kRms, kLayer };
 
-/// A thread's share of a row. Beyond the row's end it holds zeros.
-template <int Octets>
+/// A thread's share of a row. Beyond the row's end it holds zeros; with `Full`, no share goes beyond it.
+template <int Octets, bool Full = false>
 struct RowShare {
   static constexpr int kUnitCols = 8 * Octets;
   static constexpr int kUnits = kColsAThread / kUnitCols;
@@ -32,29 +32,30 @@ struct RowShare {
   __device__ __forceinline__ void for_each(int cols, const Visit& visit) {
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {
-      if (first_col(unit) >= cols) continue;
+      if (!Full && first_col(unit) >= cols) continue;
 #pragma unroll
       for (int i = 0; i < Octets; ++i) visit(units[unit][i], first_col(unit) + 8 * i);
     }
   }
 };
 
-template <Step Kind, int Octets>
-__device__ __forceinline__ void normalise_row(const Norm& op, RowShare<Octets>& share) {
+template <Step Kind, int Octets, bool Full>
+__device__ __forceinline__ void normalise_row(const Norm& op, RowShare<Octets, Full>& share) {
   __shared__ float parts[2][kWarpLanes][2];
   const int cols = op.out.cols;
   const float per_col = __fdividef(1, static_cast<float>(cols));
-  TensorCoreSum sum;
+  float sum = 0;
   float squares = 0;
-
 #pragma unroll
   for (int octet = 0; octet < kColsAThread / 8; ++octet) {
     const Octet& values = share.units[octet / Octets][octet % Octets];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) squares = fmaf(values[i], values[i], squares);
-    if (Kind == Step::kLayer) sum.add(values);
+    for (int i = 0; i < 8; ++i) {
+      if (Kind == Step::kLayer) sum += values[i];
+      squares = fmaf(values[i], values[i], squares);
+    }
   }
-  const float2 sums = block_sums(sum.share(), squares, parts[0]);
+  const float2 sums = block_sums(sum, squares, parts[0]);
   const float mean = Kind == Step::kLayer ? sums.x * per_col : 0;
   float variance = fmaf(-mean, mean, sums.y * per_col);
   // That subtraction loses its digits to a large mean. Such rows are rare, and take a second pass.
@@ -76,10 +77,11 @@ __device__ __forceinline__ void normalise_row(const Norm& op, RowShare<Octets>& 
 }
 
 /// Returns the largest size in the thread's share.
-template <Element E, Scaling S>
-__device__ __forceinline__ uint32_t encode_row(const ScaledTensor& to, const Scale& tensor, const RowShare<2>& share) {
+template <Element E, Scaling S, bool Full>
+__device__ __forceinline__ uint32_t encode_row(const ScaledTensor& to, const Scale& tensor,
+                                               const RowShare<2, Full>& share) {
   __shared__ uint32_t parts[kWarpLanes];
-  using Share = RowShare<2>;
+  using Share = RowShare<2, Full>;
   constexpr int kBlockCols = block_cols(S) > 0 ? block_cols(S) : kWidestRow;
   const int row = static_cast<int>(blockIdx.x);
   const int blocks = ceil_div(to.cols, kBlockCols);
@@ -96,14 +98,16 @@ __device__ __forceinline__ uint32_t encode_row(const ScaledTensor& to, const Sca
     for (int lanes = 1; lanes < block_cols(S) / Share::kUnitCols; lanes *= 2)
       size = max(size, __shfl_xor_sync(kAllLanes, size, lanes));
     const int col = share.first_col(unit);
-    if (col >= to.cols) continue;
+    if (!Full && col >= to.cols) continue;
     const Scale scale = block_cols(S) > 0 ? scale_of_block(E, S, size, tensor) : of_row;
     if (S != Scaling::kTensor && col % kBlockCols == 0) store_scale(to, S, blocks, row, col / kBlockCols, scale.stored);
     const Octet& low = share.units[unit][0];
     const Octet& high = share.units[unit][1];
     const int64_t place = int64_t{row} * (to.cols >> 4) + (col >> 4);
     const float by = scale.multiplier;
-    if constexpr (E == Element::kE2m1) {
+    if constexpr (E == Element::kE2m1 && S == Scaling::kMx) {
+      static_cast<uint2*>(to.codes)[place] = {encode_mxfp4(low, by), encode_mxfp4(high, by)};
+    } else if constexpr (E == Element::kE2m1) {
       static_cast<uint2*>(to.codes)[place] = {encode_fp4(low, by), encode_fp4(high, by)};
     } else {
       static_cast<uint4*>(to.codes)[place] = {encode_fp8<E>(low, 0, by), encode_fp8<E>(low, 4, by),
@@ -113,14 +117,14 @@ __device__ __forceinline__ uint32_t encode_row(const ScaledTensor& to, const Sca
   return largest;
 }
 
-template <Element E, Scaling S, Step Kind>
+template <Element E, Scaling S, Step Kind, bool Full>
 __global__ void __launch_bounds__(kMostThreads, 2) encode_kernel(Norm op, int rows_ahead) {
   __shared__ uint32_t parts[kWarpLanes];
   __shared__ uint32_t tensor_words[sizeof(Scale) / 4];
   begin_kernel();
   const int cols = op.out.cols;
   const Bf16Bits* input = op.input + int64_t{blockIdx.x} * cols;
-  RowShare<E == Element::kBfloat ? 1 : 2> share{};
+  RowShare<E == Element::kBfloat ? 1 : 2, Full> share{};
   share.for_each(cols, [&](Octet& values, int col) { values = load_octet(input + col); });
   auto& tensor = *reinterpret_cast<Scale*>(tensor_words);
   if (threadIdx.x == 0) {
@@ -213,8 +217,13 @@ Launch prepare_encode(Gpu& gpu, const Norm& op) {
   // A norm computes for too long to hide its own loads, so it has a later block's row brought to L2.
   const int rows_ahead = gpu.limits().multiprocessors * kWidestRow / op.out.cols;
   return with_recipe(op.out.recipe, [&](auto element, auto scaling) {
-    return kernel_launch(gpu, encode_kernel<decltype(element)::value, decltype(scaling)::value, Kind>,
-                         row_grid(op.out.rows, op.out.cols, kColsAThread), op, rows_ahead);
+    constexpr Element kElement = decltype(element)::value;
+    constexpr Scaling kScaling = decltype(scaling)::value;
+    constexpr bool kIsShortOfInstructions = kElement == Element::kE2m1 && Kind != Step::kCast;
+    const auto kernel = op.out.cols % (kColsAThread * kWarpLanes) == 0
+                            ? encode_kernel<kElement, kScaling, Kind, kIsShortOfInstructions>
+                            : encode_kernel<kElement, kScaling, Kind, false>;
+    return kernel_launch(gpu, kernel, row_grid(op.out.rows, op.out.cols, kColsAThread), op, rows_ahead);
   });
 }
 

@@ -53,23 +53,6 @@ __device__ __forceinline__ uint32_t largest_size(const Octet (&octets)[Count]) {
   return max((largest << 16) & 0x7FFF0000U, largest & 0x7FFF0000U);
 }
 
-/// Sums a warp's values at one instruction for eight, as a product with a matrix of ones.
-class TensorCoreSum {
- public:
-  __device__ __forceinline__ void add(const Octet& values) {
-    constexpr uint32_t kOnes = 0x3F803F80;
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%8}, {%0,%1,%2,%3};"
-        : "+f"(sums_[0]), "+f"(sums_[1]), "+f"(sums_[2]), "+f"(sums_[3])
-        : "r"(values.pairs[0]), "r"(values.pairs[1]), "r"(values.pairs[2]), "r"(values.pairs[3]), "r"(kOnes));
-  }
-
-  /// The lanes' shares add up to the sum. Four lanes hold each row's.
-  [[nodiscard]] __device__ __forceinline__ float share() const { return (sums_[0] + sums_[2]) * 0.25F; }
-
- private:
-  float sums_[4] = {};
-};
-
 /// The codes of the four values from `first` on.
 template <Element E>
 __device__ __forceinline__ uint32_t encode_fp8(const Octet& values, int first, float multiplier) {
@@ -94,6 +77,13 @@ __device__ __forceinline__ uint32_t encode_fp8(const Octet& values, int first, f
   return codes;
 }
 
+/// Each value's sign, as the top bit of its nibble.
+__device__ __forceinline__ uint32_t fp4_signs(const Octet& values) {
+  const uint32_t first = __byte_perm(values.pairs[0], values.pairs[1], 0x7351);  // the top bytes of values 0, 2, 1, 3
+  const uint32_t last = __byte_perm(values.pairs[2], values.pairs[3], 0x7351);
+  return ((__byte_perm(first, last, 0x5410) >> 4) & 0x08080808U) | (__byte_perm(first, last, 0x7632) & 0x80808080U);
+}
+
 /// Hopper has no instruction for this. A size's E2M1 code is the lowest of three straight ramps, and floats from 2^23
 /// on are integers, so one FMA both climbs a ramp and rounds. Sizes are in eighths, so that the multiplication clamps
 /// them.
@@ -111,11 +101,26 @@ __device__ __forceinline__ uint32_t encode_fp4(const Octet& values, float multip
     };
     codes = codes * 16 + min(min(ramp(16, 0), ramp(8, 2)), ramp(kLastSlope, 5));
   }
-  codes -= kBase * 0x11111111U;
-  const uint32_t first_signs = __byte_perm(values.pairs[0], values.pairs[1], 0x7351);  // of values 0, 2, 1, 3
-  const uint32_t last_signs = __byte_perm(values.pairs[2], values.pairs[3], 0x7351);
-  return codes | ((__byte_perm(first_signs, last_signs, 0x5410) >> 4) & 0x08080808U) |
-         (__byte_perm(first_signs, last_signs, 0x7632) & 0x80808080U);
+  return (codes - kBase * 0x11111111U) | fp4_signs(values);
+}
+
+/// The same for a multiplier that is a power of two or NaN. Products are then exact in BF16, which takes two values an
+/// instruction, and whose integers start at 128.
+__device__ __forceinline__ uint32_t encode_mxfp4(const Octet& values, float multiplier) {
+  const auto both = [](float value) { return bits_as<__nv_bfloat162>(__byte_perm(__float_as_uint(value), 0, 0x3232)); };
+  uint32_t pairs[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const __nv_bfloat162 sizes = __hmul2(__habs2(bits_as<__nv_bfloat162>(values.pairs[i])), both(multiplier));
+    const auto ramp = [&](float slope, float start) {
+      return bits_as<uint32_t>(__hfma2(sizes, both(slope), both(128 + start)));
+    };
+    pairs[i] = __vminu2(__vminu2(__vminu2(ramp(2, 0), ramp(1, 2)), ramp(0.5F, 4)), bits_as<uint32_t>(both(128 + 7)));
+  }
+  const uint32_t first = __byte_perm(pairs[0], pairs[1], 0x6240);  // the codes of values 0, 2, 1, 3
+  const uint32_t last = __byte_perm(pairs[2], pairs[3], 0x6240);
+  const uint32_t codes = __byte_perm(first, last, 0x5410) + 16 * __byte_perm(first, last, 0x7632);
+  return (isnan(multiplier) ? 0 : codes) | fp4_signs(values);
 }
 
 /// Code `index` of eight. Four-bit codes are all in `codes.x`.

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/dispatch.hpp"
+#include "kernels/reference/reference.hpp"
 #include "suites/precision/rows.hpp"
 #include "tests/support/device_test.hpp"
 
@@ -181,6 +182,36 @@ TEST_P(Casts, FindTheAmaxAtEitherEnd) {
 }
 
 ON_CPU_AND_CUDA(Casts);
+
+class Norms : public DeviceTest {};
+
+/// LayerNorm ignores a shift and a stretch of its input, so the gradient has no part along either.
+TEST_P(Norms, HaveGradientsAtRightAnglesToWhatTheyIgnore) {
+  constexpr int kRows = 2200;  // several for each block of a GPU
+  constexpr int kCols = 512;
+  const Array<Bf16Bits> input = random_bf16(1, kRows * kCols, 1, 3);
+  const Array<Bf16Bits> out_gradient = random_bf16(2, kRows * kCols, 1, 1);
+  const Array<Bf16Bits> gain = random_bf16(3, kCols, 0.2F, 1);
+  const Array<Bf16Bits> gradient(device(), kRows * kCols);
+  const Array<RowStatistics> statistics(device(), kRows);
+  const Array<float> sums(device(), 2 * kCols);
+  const ScaledRows out(device(), Recipe::named("fp8-row"), {kRows, kCols});
+  run_on(device(), Norm{NormKind::kLayer, input.data(), gain.data(), gain.data(), 0, out.view(), statistics.data()});
+  run_on(device(), NormBackward{NormKind::kLayer, kRows, kCols, input.data(), gain.data(), statistics.data(),
+                                out_gradient.data(), gradient.data(), sums.data(), sums.data() + kCols});
+  const std::vector<double> inputs = widen(input.download());
+  const std::vector<double> gradients = widen(gradient.download());
+  for (int first = 0; first < kRows * kCols; first += kCols) {
+    const std::span row(&gradients[first], kCols);
+    for (const std::vector<double>& direction :
+         {std::vector(kCols, 1.0), std::vector(&inputs[first], &inputs[first] + kCols)}) {
+      const reference::Dot product = reference::dot(row, direction);
+      ASSERT_LT(std::abs(product.value), 4 * reference::kBf16Rounding * std::sqrt(product.squares)) << first / kCols;
+    }
+  }
+}
+
+ON_CPU_AND_CUDA(Norms);
 
 }  // namespace
 }  // namespace rankbench

@@ -53,11 +53,11 @@ TEST_P(PrecisionSuites, CastsAndNormsPassAndCatchDamage) {
 }
 
 TEST_P(PrecisionSuites, NormsTakeTheNarrowestAndWidestRowsAndSkipOthers) {
-  options_.kernels.recipes = {"bf16", "fp8-row"};
+  options_.kernels.recipes = {"bf16", "fp8-row", "nvfp4"};
   options_.kernels.shapes = {{1, 16}, {3000, 48}, {5, kWidestRow}};
-  expect_all(*norm_suite(), Status::kOk, 18);
+  expect_all(*norm_suite(), Status::kOk, 24);
   options_.kernels.shapes = {{4, 24}, {4, kWidestRow + 16}};
-  expect_all(*norm_suite(), Status::kSkipped, 12);
+  expect_all(*norm_suite(), Status::kSkipped, 16);
 }
 
 TEST_P(PrecisionSuites, GemmsPassInEveryRecipeAndPassAndCatchDamage) {
