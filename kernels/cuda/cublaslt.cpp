@@ -68,7 +68,8 @@ Description describe(const Matmul& op, const void* absent_scales) {
   check(cublasLtMatmulDescCreate(&raw, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a GEMM");
   Description description(raw, cublasLtMatmulDescDestroy);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-    check(cublasLtMatmulDescSetAttribute(raw, attribute, &value, sizeof value), "describing a GEMM");
+    check(cublasLtMatmulDescSetAttribute(raw, attribute, static_cast<const void*>(&value), sizeof value),
+          "describing a GEMM");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, op.right.transposed ? CUBLAS_OP_N : CUBLAS_OP_T);
   set(CUBLASLT_MATMUL_DESC_TRANSB, op.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);

@@ -142,6 +142,7 @@ class Backward final : public NormWorkload {
   Backward(const Params& params, const Bench& bench)
       : NormWorkload(params, bench), gradient_(named_key(bench.options.seed, "gradient"), shape, 0.25F) {
     std::vector<RowStatistics> saved;
+    saved.reserve(statistics.size());
     for (const auto [mean, inverse] : statistics)
       saved.push_back({static_cast<float>(mean), static_cast<float>(inverse)});
     saved_ = repeat_pattern(device(), saved, shape.rows);
