@@ -9,6 +9,7 @@ import subprocess
 import sys
 import unittest
 from fractions import Fraction
+from itertools import product
 from pathlib import Path
 
 from answers.comparison import Scored, change_interval, render, summarise, wilson_interval
@@ -31,6 +32,15 @@ TEXTS = {
     r"\boxed{\sqrt{3}}": r"\sqrt{3}",
     r"\boxed{2\frac{1}{2}}": r"2\frac{1}{2}",
     r"\boxed{3 or 4}": "3 or 4",
+    r"\boxed{7 cm²}": 7,
+    r"\boxed{\$5/hour}": 5,
+    r"\boxed{a 5-year plan}": 5,
+    r"\boxed{+5}": 5,
+    r"\boxed{-\frac{-1}{2}}": r"-\frac{-1}{2}",
+    r"\boxed{\frac{-1}{-2}}": Fraction(1, 2),
+    r"So it is \frac{-1}{2}": Fraction(-1, 2),
+    "The steps:\n- 5 are left": 5,
+    "10\N{EN DASH}15": 15,
     r"It is 12, put in \boxed{}.": 12,
     r"\boxed{5} and then \boxed{6": 5,
     "She pays $70,000.": 70_000,
@@ -62,6 +72,17 @@ class ScoringTest(unittest.TestCase):
             number = format(cents / 100, rng.choice([".2f", ",.2f", ",.4f"]))
             frame = rng.choice(["3 + 4 = {}.", "So **{}** dollars", r"\boxed{{{}}} in 2 steps", r"\({}\)", "#### {}"])
             self.assertEqual(final_answer(frame.format(number)), Fraction(cents, 100), frame.format(number))
+
+    def test_a_boxed_number_keeps_its_sign_however_that_is_written(self):
+        halves = ["-0.5", "- 0.5", "-(0.5)", r"-\mathbf{0.5}", r"- \frac12", r"\frac{ -1 }{ 2 }", r"\dfrac{1}{-2}"]
+        frames = ["#", "x = #", r"\text{#} \text{ cups}", r"\(#\)"]
+        for half, frame, minus in product(halves, frames, "-\N{MINUS SIGN}\N{EN DASH}\N{NON-BREAKING HYPHEN}"):
+            text = r"\boxed{" + frame.replace("#", half).replace("-", minus) + "}"
+            self.assertEqual(final_answer(text), Fraction(-1, 2), text)
+
+    def test_an_expression_is_not_taken_for_the_one_number_in_it(self):
+        for text in ["√2", "2π", "2!", "2²", "2½", "±2", "x > 2", "x - 2", "x-2", "x + 2", "x/2", "2 + x", "2 - x"]:
+            self.assertEqual(final_answer(rf"\boxed{{{text}}}"), text)
 
     def test_the_wilson_interval_holds_the_rates_that_a_score_test_accepts(self):
         for correct, count in [(0, 20), (1, 29), (15, 148), (81, 263), (50, 50)]:

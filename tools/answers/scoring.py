@@ -8,21 +8,34 @@ Answer = Fraction | str
 
 DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 # A minus after a term, as in 16-3, is no sign.
-NUMBER = re.compile(rf"(?P<minus>(?<![\w)}}%-])-)?(?P<above>{DECIMAL})(?:/(?P<below>{DECIMAL}))?")
+NUMBER = re.compile(rf"(?P<minus>(?<![\w)}}%-])-[{{(*]*)?(?P<above>{DECIMAL})(?:/(?P<below>{DECIMAL}))?")
 LONGEST_NUMBER = 1000  # Python refuses to convert several thousand digits, which a model in a loop may write
 
 BOX = re.compile(r"\\boxed\s*\{")
-FRACTION = re.compile(r"(?<!\d)\\[dt]?frac\s*(?:\{([\d.,]+)\}|(\d))\s*(?:\{([\d.,]+)\}|(\d))")
+FRACTION_PART = r"\s*(\{\s*(?:-\s*)?[\d.,]+\s*\}|\d)"
+FRACTION = re.compile(rf"(?<!\d)\\[dt]?frac{FRACTION_PART}{FRACTION_PART}")
 POWER_OF_UNIT = re.compile(r"(\\text\{[a-z ]+\})\^\{?[23]\}?")
 DECORATION = re.compile(
     r"\^\s*\{?\\circ\}?|\\(?:text[a-z]*|math[a-z]+|mbox|displaystyle|left|right)\b|\\[!,;: %()\[\]]|\\?[$€£]"
 )
+DASH = re.compile("[\N{HYPHEN}-\N{EN DASH}\N{MINUS SIGN}]")
+
+# In prose a minus and a space begin an item of a list. In a box they are a sign.
+SPACED_SIGN = re.compile(r"(^|=)[\s{(]*-\s+")
+SYMBOL = re.compile(r"[\\^<>≤≥≠±√∛π∞]")
+OPERATOR_BEFORE = re.compile(r"(?:-|/|[\w)}]\s*\+)$")
+OPERATOR_AFTER = re.compile(r"[!¹²³⁰⁴-⁻]|\s*[+¼-¾⅐-⅞]|\s*-\s")
+
+
+def with_slash(fraction: re.Match[str]) -> str:
+    above, below = (re.sub(r"[^\d.,]", "", part) for part in fraction.groups())
+    return f"{'-' if fraction[0].count('-') == 1 else ''}{above}/{below}"
 
 
 def without_latex(text: str) -> str:
     text = POWER_OF_UNIT.sub(r"\1", text)
-    text = DECORATION.sub("", text.replace("{,}", ",").replace("\N{MINUS SIGN}", "-"))
-    return FRACTION.sub(lambda parts: f"{parts[1] or parts[2]}/{parts[3] or parts[4]}", text)
+    text = DECORATION.sub("", DASH.sub("-", text.replace("{,}", ",")))
+    return FRACTION.sub(with_slash, text)
 
 
 def value_of(number: re.Match[str]) -> Answer:
@@ -32,11 +45,15 @@ def value_of(number: re.Match[str]) -> Answer:
     return (-above if number["minus"] else above) / below if below else number[0]
 
 
+def is_in_expression(number: re.Match[str]) -> bool:
+    before, after = number.string[: number.start()].rstrip(" {("), number.string[number.end() :]
+    return bool(SYMBOL.search(number.string) or OPERATOR_BEFORE.search(before) or OPERATOR_AFTER.match(after))
+
+
 def lone_answer(text: str) -> Answer:
-    """One number, with any words or units around it. 2\\sqrt{3} and 3\\pi stay text."""
-    plain = without_latex(text)
-    numbers = list(NUMBER.finditer(plain))
-    return value_of(numbers[0]) if len(numbers) == 1 and not re.search(r"[\\^]", plain) else " ".join(text.split())
+    """One number, with any words or units around it. Expressions such as 3\\pi and x - 5 stay text."""
+    numbers = list(NUMBER.finditer(SPACED_SIGN.sub(r"\1-", without_latex(text))))
+    return value_of(numbers[0]) if len(numbers) == 1 and not is_in_expression(numbers[0]) else " ".join(text.split())
 
 
 def last_box(text: str) -> str | None:
