@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from peer.cases import Case, add_models, cases_of, tokenizer_case
+from peer.cases import Case, add_models, cases_of, tokenizer_case, training_records
 from peer.run_file import PeerRun, Record, read_run, untimed
 from peer.worker import Worker, WorkerError
 
@@ -52,7 +52,8 @@ def plan(arguments: argparse.Namespace, runs: list[dict[str, Any]]) -> list[Case
         wanted = re.compile(arguments.filter, re.IGNORECASE)
     except re.error as error:
         raise ValueError(f"--filter '{arguments.filter}' is not a regular expression: {error}") from error
-    cases = cases_of([record for run in runs for record in run["results"]], f"torch-{arguments.mode}", wanted)
+    records = [record for run in runs for record in run["results"]]
+    cases = cases_of(records + training_records(records), f"torch-{arguments.mode}", wanted)
     add_models(cases, arguments.rankbench, arguments.model)
     tokenizer = tokenizer_case(arguments.tokenizer)
     if wanted.search(tokenizer.record["case"]) and (cases or arguments.tokenizer):

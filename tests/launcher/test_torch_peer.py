@@ -13,7 +13,7 @@ import unittest
 
 import run_schema
 from launch import BINARY, ROOT, LaunchTest
-from peer.cases import add_models, cases_of, tokenizer_case
+from peer.cases import add_models, cases_of, tokenizer_case, training_records
 from peer.run_file import PeerRun, checked, read_run, record_like, timed, untimed
 from peer.worker import Worker, WorkerError
 
@@ -51,6 +51,12 @@ class WithoutTorch(PeerTest):
         self.assertEqual([case.record["case"] for case in cases], names)
         self.assertEqual((cases[0].samples, cases[0].record["flops"]), (128, 15009849344))
         self.assertEqual(cases[0].model["parameters"], 8030261248)
+
+    def test_each_bf16_prefill_gives_a_train_case_of_its_size(self):
+        (case,) = cases_of(training_records(read_run(PUBLISHED)["results"]), "torch-eager", re.compile("b1-"))
+        add_models([case], BINARY, None)
+        self.assertEqual((case.record["case"], case.skip_reason), ("train/llama-3.1-8b/tp1-bf16/b1-c512", ""))
+        self.assertEqual(case.record["flops"], 3 * 512 * 15009849344)
 
     def test_skips_a_step_over_several_ranks_and_says_whose_the_tokenizer_is(self):
         step = {"case": "stack/train/1x16x1", "suite": "stack", "provider": "native", "status": "ok", "params": {}}
@@ -135,7 +141,7 @@ class WithTorch(PeerTest):
     def test_runs_every_case_for_compare(self):
         process, results = self.follow(CHECKPOINTS / "mistral", "--mode", "eager", "--tokenizer", self.make_tokenizer())
         self.assertEqual(process.returncode, 0, process.stdout + process.stderr)
-        self.assertEqual([record["status"] for record in results], ["ok"] * 5)
+        self.assertEqual([record["status"] for record in results], ["ok"] * 6)
         self.assertEqual((results[-1]["params"]["tokenizer"], results[0]["params"]["weights"]), ("Bytes", "checkpoint"))
         self.assertEqual(results[-1]["params"]["tokens"], results[-1]["bytes"])
         text = self.launch("compare", "peer", self.out).stdout
@@ -147,7 +153,22 @@ class WithTorch(PeerTest):
         options = ["--mode", "eager", "--tokenizer", self.make_tokenizer(), "--inject", "corrupt"]
         process, results = self.follow("mine.json", *options)
         self.assertEqual(process.returncode, 1, process.stderr)
-        self.assertEqual([record["status"] for record in results], ["wrong"] * 5)
+        self.assertEqual([record["status"] for record in results], ["wrong"] * 4 + ["skipped", "wrong"])
+        self.assertIn("experts", results[4]["reason"])
+
+    def test_the_check_of_a_models_training_step_catches_the_drill(self):
+        process, results = self.follow("tiny-dense", "--mode", "eager", "--filter", "^train", "--inject", "corrupt")
+        self.assertEqual((process.returncode, [record["status"] for record in results]), (1, ["wrong"]))
+        self.assertIn("gradient of", results[0]["reason"])
+
+    def test_a_training_step_that_cannot_fit_is_skipped(self):
+        run = read_run(PUBLISHED)
+        run["ranks"][0]["device"] |= {"kind": "cpu", "processors": 1}
+        for record in run["results"]:
+            record["params"]["batch"] = 10**6
+        (self.folder / "huge.json").write_text(json.dumps(run))
+        self.assertEqual(self.peer("huge.json", "--filter", "^train.*b1-", python=[PYTHON]).returncode, 0)
+        self.assertRegex(self.written()["results"][0]["reason"], r"training needs at least \d{7}")
 
     def test_a_case_that_fails_does_not_stop_the_rest(self):
         _, run = self.measure("run", "--suite", "stack", "--stack-shapes", "1x16x1", ranks=None)
@@ -160,4 +181,4 @@ class WithTorch(PeerTest):
     def test_compiled_cases_pass_their_checks(self):
         process, results = self.follow("tiny-dense", "--mode", "compiled")
         self.assertEqual(process.returncode, 0, process.stdout + process.stderr)
-        self.assertEqual([record["provider"] for record in results if "seconds" in record], ["torch-compiled"] * 4)
+        self.assertEqual([record["provider"] for record in results if "seconds" in record], ["torch-compiled"] * 5)

@@ -110,6 +110,12 @@ class Bench:
         metrics["peak_memory_bytes"] = self.peak_bytes() - (0 if self.on_gpu else others.nbytes)
         return timed(samples) | {"metrics": metrics}
 
+    def usable_bytes(self) -> int:
+        """On a CPU, half of what is free: running out there ends the process, or another."""
+        if self.on_gpu:
+            return int(torch.cuda.mem_get_info()[0])
+        return 1024 * int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) // 2
+
     def forget_peak(self) -> None:
         """So that the check's memory does not count."""
         if self.on_gpu:

@@ -23,7 +23,7 @@ class Case:
 
 
 def is_comparable(record: Record) -> bool:
-    in_bf16 = record["suite"] in ("prefill", "decode") and record["params"]["arm"] == "tp1:bf16"
+    in_bf16 = record["suite"] in ("prefill", "decode", "train") and record["params"]["arm"] == "tp1:bf16"
     is_ours = record["provider"] == "native" and record["status"] == "ok"
     return bool(is_ours and (in_bf16 or record["suite"] == "stack"))
 
@@ -61,6 +61,10 @@ def add_models(cases: list[Case], rankbench: str, named: str | None) -> None:
             models[params["model"]] = (describe_model(rankbench, params["model"]), None)
         case.model, case.source = models[params["model"]]
         params["weights"] = case.model["weights"]
+        if case.record["suite"] == "train":
+            case.record["flops"] = 6 * case.model["parameters_per_token"] * params["batch"] * params["context"]
+            if case.model["experts"]:
+                case.skip_reason = "rounding changes the experts' routes, so their gradients cannot be checked"
 
 
 def cases_of(records: list[Record], provider: str, wanted: re.Pattern[str]) -> list[Case]:
@@ -76,6 +80,16 @@ def cases_of(records: list[Record], provider: str, wanted: re.Pattern[str]) -> l
             case.skip_reason = f"rankbench ran it over {len(ours['ranks'])} ranks, and the peer is one process"
         cases.setdefault(ours["case"], case)
     return list(cases.values())
+
+
+def training_records(records: list[Record]) -> list[Record]:
+    """rankbench does not train a language model, so each prefill case lends its model and size to a train case."""
+    kept = ("provider", "status", "params", "ranks")
+    return [
+        {key: ours[key] for key in kept} | {"case": "train" + ours["case"].removeprefix("prefill"), "suite": "train"}
+        for ours in records
+        if ours["suite"] == "prefill" and is_comparable(ours)
+    ]
 
 
 def owner_of(file: Path) -> str:

@@ -11,7 +11,7 @@ import transformers
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from peer.bench import Bench, Step
-from peer.models import windows_of
+from peer.models import causal_mask, windows_of
 
 CACHE_MULTIPLE = 16  # SDPA copies a mask whose rows are not aligned
 
@@ -67,9 +67,7 @@ class Generator:
     def mask(self, positions: torch.Tensor, window: int, decodes: bool) -> torch.Tensor | None:
         if self.has_sdpa and not decodes and not 0 < window < len(positions):
             return None  # plain causal attention, for which SDPA has its fastest kernels
-        ages = positions[:, None] - (self.all_positions if decodes else positions)
-        hidden = (ages < 0) | (ages >= window) if window else ages < 0
-        return torch.zeros_like(ages, dtype=self.logits.dtype).masked_fill(hidden, -torch.inf)[None, None]
+        return causal_mask(positions, self.all_positions if decodes else positions, window, self.logits.dtype)
 
     def enter(self, tokens: torch.Tensor, positions: torch.Tensor, decodes: bool) -> Any:
         masks = {window: self.mask(positions, window, decodes) for window in sorted(set(self.windows))}

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from peer import language_model, stack, tokenizer
+from peer import language_model, model_training, stack, tokenizer
 from peer.bench import Bench
 from peer.cases import Case
 from peer.run_file import Record
@@ -18,6 +18,7 @@ from peer.run_file import Record
 SUITES = {
     "prefill": language_model.measure_prefill,
     "decode": language_model.measure_decode,
+    "train": model_training.measure,
     "stack": stack.measure,
     "tokenizer": tokenizer.measure,
 }

@@ -64,13 +64,21 @@ def windows_of(config: Any) -> list[int]:
     return [window if kind == "sliding_attention" else 0 for kind in kinds]
 
 
+def causal_mask(queries: torch.Tensor, keys: torch.Tensor, window: int, dtype: torch.dtype) -> torch.Tensor:
+    """From their positions; added to the scores."""
+    ages = queries[:, None] - keys
+    hidden = (ages < 0) | (ages >= window) if window else ages < 0
+    return torch.zeros_like(ages, dtype=dtype).masked_fill(hidden, -torch.inf)[None, None]
+
+
 def reference_logits(model: Any, tokens: torch.Tensor, last_positions: int) -> torch.Tensor:
     """By transformers' own forward pass, with no cache. One layer at a time is widened."""
     originals: list[tuple[Any, torch.Tensor]] = []
 
     def widen(module: Any, *_: Any) -> None:
-        originals.extend((parameter, parameter.data) for parameter in module.parameters())
-        module.float()
+        for parameter in module.parameters():  # `module.float()` would widen their gradients too
+            originals.append((parameter, parameter.data))
+            parameter.data = parameter.data.float()
 
     def narrow(*_: Any) -> None:
         for parameter, data in originals:

@@ -1,6 +1,5 @@
 """The stack cases, with the model, precisions and optimiser that docs/training.md describes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,14 +7,13 @@ from torch.nn import functional
 
 from peer.bench import Bench, Step, distance
 from peer.cases import Case
+from peer.optimiser import make_optimiser, update_checker
 from peer.run_file import Record, checked
 
 TENSORS = ("gain", "gate_up", "down")  # of a layer
 NORM_EPSILON = 1e-5
-RATE, BETAS, ADAM_EPSILON, DECAY = 1e-4, (0.9, 0.95), 1e-8, 0.1
 # For one layer, from the values that it had. Through many, BF16 drifts from f32 without limit.
 BOUND = 0.02
-UPDATED_VALUES = 4096  # of each checked tensor
 
 
 def block(values: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
@@ -80,9 +78,7 @@ class Trainer:
         # rankbench finds the inputs' gradient too, and this way all layers share one compiled function.
         for tensor in (*self.stack.weights, self.stack.inputs):
             tensor.requires_grad_()
-        self.optimiser = torch.optim.AdamW(
-            self.stack.weights, RATE, BETAS, ADAM_EPSILON, DECAY, fused=True, capturable=bench.on_gpu and bench.compiled
-        )
+        self.optimiser = make_optimiser(self.stack.weights, bench)
         self.each_layer, self.find_loss = bench.compile(block), bench.compile(squared_error)
         self.loss = torch.zeros((), device=bench.device)
         self.seen: dict[int, dict[str, torch.Tensor]] = {0: {}, len(self.stack.layers) - 1: {}}  # of the checked layers
@@ -110,31 +106,13 @@ class Trainer:
         self.optimiser.step()
         self.loss.copy_(loss.detach())
 
-    def update_checker(self, weight: torch.Tensor) -> Callable[[], float]:
-        """Called after the next step, it gives the error of this weight's change."""
-
-        def start_of(tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.detach().flatten()[:UPDATED_VALUES].double()
-
-        state = self.optimiser.state[weight]
-        steps = int(state["step"]) + 1
-        old, first, second = start_of(weight), start_of(state["exp_avg"]), start_of(state["exp_avg_sq"])
-
-        def error() -> float:
-            gradient = start_of(weight.grad)
-            mean = first.lerp(gradient, 1 - BETAS[0]) / (1 - BETAS[0] ** steps)
-            size = (second.lerp(gradient**2, 1 - BETAS[1]) / (1 - BETAS[1] ** steps)).sqrt()
-            return distance(start_of(weight) - old, -RATE * (mean / (size + ADAM_EPSILON) + DECAY * old))
-
-        return error
-
     def errors_of(self, step: Step, bench: Bench) -> dict[str, float]:
         """Of one step: its loss, and the first and last layers' outputs, gradients and updates."""
         layers = {index: self.stack.layers[index] for index in self.seen}
         before = {
             index: [weight.detach().bfloat16().float().requires_grad_() for weight in layers[index]] for index in layers
         }
-        updates = {index: [self.update_checker(weight) for weight in layers[index]] for index in layers}
+        updates = {index: [update_checker(self.optimiser, weight) for weight in layers[index]] for index in layers}
         step()
         last = self.seen[max(layers)]
         misses = last["outputs"].float() - self.targets.float()
