@@ -16,6 +16,7 @@ constexpr int kLeastSampledRows = 8;
 constexpr double kFlopsASample = 3e12;  // a few milliseconds of a GPU
 constexpr double kMostLaunches = 256;
 constexpr double kRaceSeconds = 0.35;
+constexpr double kLeastGainOverLoop = 1.03;  // a smaller lead may not outlast the race
 constexpr std::array kSchedules{Schedule::kLoop, Schedule::kStreams, Schedule::kBatched};
 
 /// Hopper keeps 14 bits of FP8 partial sums over 128 products. Those errors add at random, so their bound is relative
@@ -141,8 +142,7 @@ class MatmulWorkload final : public Replay {
       entrants_.push_back(device().record(std::vector<Launch>(rotations, in_sequence(launches))));
       ways_.push_back(way);
     }
-    const std::vector<double> times = race(device(), entrants_, race_seconds());
-    way_ = ways_[std::ranges::min_element(times) - times.begin()];
+    way_ = ways_[winner(race(device(), entrants_, race_seconds()), job_.grouped ? kLeastGainOverLoop : 1)];
   }
 
   /// `count` outputs from `first` on.

@@ -45,4 +45,10 @@ inline std::vector<double> race(Device& device, const std::vector<Launch>& launc
   return times;
 }
 
+/// The fastest, unless the first is within `least_gain` times its time.
+inline size_t winner(const std::vector<double>& times, double least_gain) {
+  const auto fastest = std::ranges::min_element(times);
+  return times.front() > least_gain * *fastest ? fastest - times.begin() : 0;
+}
+
 }  // namespace rankbench

@@ -3,6 +3,7 @@
 #include "kernels/dispatch.hpp"
 #include "suites/case_run.hpp"
 #include "suites/precision/matmul_workload.hpp"
+#include "suites/precision/race.hpp"
 #include "suites/precision/rows.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/text.hpp"
@@ -134,6 +135,12 @@ TEST(Passes, ReadBf16InPlaceAndGiveWeightsTiles) {
   EXPECT_EQ(summary("bf16", "wgrad"), std::tuple(2, 3, 1, true, true, Scaling::kNone));
   EXPECT_EQ(summary("fp8-block", "dgrad"), std::tuple(1, 3, 2, false, false, Scaling::kTile));
   EXPECT_EQ(summary("fp8-block", "wgrad"), std::tuple(2, 3, 1, false, false, Scaling::kBlock));
+}
+
+TEST(Races, LeaveTheFirstInPlaceUnlessAnotherIsClearlyFaster) {
+  EXPECT_EQ(winner({1.02, 1.01, 1}, 1.03), 0);
+  EXPECT_EQ(winner({1.04, 1.01, 1}, 1.03), 2);
+  EXPECT_EQ(winner({1.02, 1, 1.01}, 1), 1);
 }
 
 TEST(AllShapes, AreTheModelsOwn) {
