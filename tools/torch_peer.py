@@ -3,6 +3,7 @@
 
     tools/torch_peer.py RUN... --mode eager|compiled --out DIR
 
+Each prefill case also gives a training step of its model.
 Run it on the machine that made RUN. It uses the device kind, thread count and cache size of RUN's first rank.
 """
 
