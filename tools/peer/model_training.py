@@ -12,6 +12,7 @@ from peer.language_model import DENSE_BOUND
 from peer.models import causal_mask, load_model, reference_logits, windows_of
 from peer.optimiser import make_optimiser, update_checker
 from peer.run_file import Record, checked, untimed
+from peer.watched_layers import WatchedLayers
 
 STATE_BYTES = 8  # a parameter: itself, its gradient and two moments
 
@@ -55,35 +56,26 @@ class ModelTrainer:
         self.tokens = torch.randint(model.config.vocab_size, (batch, context + 1), device=bench.device)
         self.optimiser = make_optimiser(model.parameters(), bench)
         self.each_layer, self.find_loss = bench.compile(run_layer), bench.compile(run_head)
-        self.seen: dict[int, dict[str, torch.Tensor]] = {0: {}, len(self.layers) - 1: {}}  # of the checked layers
-        self.last = self.seen[len(self.layers) - 1]
+        self.watched = WatchedLayers(len(self.layers))
 
     def drop_gradients(self) -> None:
         self.optimiser.zero_grad()
-        for seen in self.seen.values():
-            seen.clear()
-
-    def run_layer(self, index: int, inputs: torch.Tensor) -> torch.Tensor:
-        outputs = self.each_layer(self.layers[index], inputs, self.masks[index], self.rotation)
-        if (seen := self.seen.get(index)) is not None:  # by reference, which adds no work to the step
-            seen.update(inputs=inputs.detach(), outputs=outputs.detach())
-            outputs.register_hook(lambda gradient: seen.update(by_outputs=gradient))
-        return outputs
+        self.watched.forget()
 
     def step(self) -> None:
         self.drop_gradients()
         hidden = self.model.model.embed_tokens(self.tokens[:, :-1])
-        for index in range(len(self.layers)):
-            hidden = self.run_layer(index, hidden)
+        for index, layer in enumerate(self.layers):
+            hidden = self.watched.note(index, hidden, self.each_layer(layer, hidden, self.masks[index], self.rotation))
         loss, logits = self.find_loss(self.head, hidden, self.tokens[:, 1:])
-        self.last.update(loss=loss.detach(), logits=logits)
+        self.watched.last.update(loss=loss.detach(), logits=logits)
         loss.backward()
         self.optimiser.step()
         self.tokens.random_(self.model.config.vocab_size)  # a batch that came again would be learnt by heart
 
     def layer_errors(self, index: int, wide: Any, bench: Bench) -> dict[str, float]:
         """`wide` is the layer in f32, as it was before the step."""
-        seen, mask = self.seen[index], self.masks[index]
+        seen, mask = self.watched.seen[index], self.masks[index]
         rotation = tuple(table.float() for table in self.rotation)
         outputs = run_layer(wide, seen["inputs"].float(), mask if mask is None else mask.float(), rotation)
         outputs.backward(seen["by_outputs"].float())
@@ -98,21 +90,21 @@ class ModelTrainer:
         with torch.no_grad():
             logits = reference_logits(self.model, tokens[:, :-1], 1)[:, 0]
         head = copy.deepcopy(self.head).float().requires_grad_(False)
-        layers = {index: copy.deepcopy(self.layers[index]).float() for index in self.seen}
+        layers = {index: copy.deepcopy(self.layers[index]).float() for index in self.watched.seen}
         updates = {
             f"layer {index}'s update of {name}": update_checker(self.optimiser, weight)
-            for index in self.seen
+            for index in self.watched.seen
             for name, weight in matrices_of(self.layers[index]).items()
         }
         step()
-        hidden = self.last["outputs"].float().requires_grad_()
+        hidden = self.watched.last["outputs"].float().requires_grad_()
         loss, _ = run_head(head, hidden, tokens[:, 1:])
         errors = {
-            "the logits": distance(self.last["logits"], logits),
-            "the loss": distance(self.last["loss"], loss.detach()),
-            "the loss's gradient": distance(self.last["by_outputs"], torch.autograd.grad(loss, hidden)[0]),
+            "the logits": distance(self.watched.last["logits"], logits),
+            "the loss": distance(self.watched.last["loss"], loss.detach()),
+            "the loss's gradient": distance(self.watched.last["by_outputs"], torch.autograd.grad(loss, hidden)[0]),
         }
-        for index in self.seen:
+        for index in self.watched.seen:
             errors |= self.layer_errors(index, layers.pop(index), bench)
         return errors | {name: error() for name, error in updates.items()}
 

@@ -9,6 +9,7 @@ from peer.bench import Bench, Step, distance
 from peer.cases import Case
 from peer.optimiser import make_optimiser, update_checker
 from peer.run_file import Record, checked
+from peer.watched_layers import WatchedLayers
 
 TENSORS = ("gain", "gate_up", "down")  # of a layer
 NORM_EPSILON = 1e-5
@@ -81,26 +82,18 @@ class Trainer:
         self.optimiser = make_optimiser(self.stack.weights, bench)
         self.each_layer, self.find_loss = bench.compile(block), bench.compile(squared_error)
         self.loss = torch.zeros((), device=bench.device)
-        self.seen: dict[int, dict[str, torch.Tensor]] = {0: {}, len(self.stack.layers) - 1: {}}  # of the checked layers
+        self.watched = WatchedLayers(len(self.stack.layers))
 
     def drop_gradients(self) -> None:
         self.optimiser.zero_grad()
         self.stack.inputs.grad = None
-        for seen in self.seen.values():
-            seen.clear()
-
-    def run_layer(self, index: int, inputs: torch.Tensor) -> torch.Tensor:
-        outputs = self.each_layer(inputs, *self.stack.layers[index])
-        if (seen := self.seen.get(index)) is not None:  # by reference, which adds no work to the step
-            seen.update(inputs=inputs.detach(), outputs=outputs.detach())
-            outputs.register_hook(lambda gradient: seen.update(by_outputs=gradient))
-        return outputs
+        self.watched.forget()
 
     def step(self) -> None:
         self.drop_gradients()
         values = self.stack.inputs
-        for index in range(len(self.stack.layers)):
-            values = self.run_layer(index, values)
+        for index, layer in enumerate(self.stack.layers):
+            values = self.watched.note(index, values, self.each_layer(values, *layer))
         loss = self.find_loss(values, self.targets)
         loss.backward()
         self.optimiser.step()
@@ -108,19 +101,19 @@ class Trainer:
 
     def errors_of(self, step: Step, bench: Bench) -> dict[str, float]:
         """Of one step: its loss, and the first and last layers' outputs, gradients and updates."""
-        layers = {index: self.stack.layers[index] for index in self.seen}
+        layers = {index: self.stack.layers[index] for index in self.watched.seen}
         before = {
             index: [weight.detach().bfloat16().float().requires_grad_() for weight in layers[index]] for index in layers
         }
         updates = {index: [update_checker(self.optimiser, weight) for weight in layers[index]] for index in layers}
         step()
-        last = self.seen[max(layers)]
+        last = self.watched.last
         misses = last["outputs"].float() - self.targets.float()
         errors = {
             "the loss": distance(self.loss, misses.square().mean()),
             "the loss's gradient": distance(last["by_outputs"], 2 * misses / misses.numel()),
         }
-        for index, seen in self.seen.items():
+        for index, seen in self.watched.seen.items():
             outputs = block(seen["inputs"].float(), *before[index])
             errors[f"layer {index}'s output"] = distance(seen["outputs"], outputs.detach())
             gradients = torch.autograd.grad(outputs, before[index], seen["by_outputs"].float())
