@@ -72,6 +72,13 @@ __device__ __forceinline__ void arrive_at_barrier(uint32_t barrier) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
 }
 
+#if RB_BULK_COPIES
+/// Arrives, and leaves the phase open until bulk copies have brought that many bytes.
+__device__ __forceinline__ void expect_bytes(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+#endif
+
 /// Whether the barrier's phase of that parity is complete. If `Patient`, the hardware may wait a while for it.
 template <bool Patient = false>
 __device__ __forceinline__ bool is_complete(uint32_t barrier, uint32_t parity) {
@@ -110,11 +117,7 @@ __device__ __forceinline__ void fetch_rows(uint32_t barrier, const RowCopies& co
 #if RB_BULK_COPIES
   if (lane >= copies.rows) return;
   const int row = copies.rows == 1 ? 0 : lane;
-  if (row == 0) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
-                 "r"(copies.rows * copies.bytes)
-                 : "memory");
-  }
+  if (row == 0) expect_bytes(barrier, copies.rows * copies.bytes);
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
                    copies.target + row * copies.target_pitch),
                "l"(copies.source + row * copies.source_pitch), "r"(copies.bytes), "r"(barrier)

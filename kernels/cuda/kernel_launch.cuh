@@ -44,7 +44,16 @@ struct Grid {
   dim3 threads;
   int shared_bytes = 0;
   int carveout = cudaSharedmemCarveoutMaxShared;  // streaming kernels keep their L1, which holds loads in flight
+  bool is_cooperative = false;                    // all blocks are resident at once, and may wait for each other
 };
+
+/// Code built from sm_80 PTX has neither PDL's wait nor bulk copies, even on a GPU that has them.
+template <class... Params>
+bool is_built_for_hopper(void (*kernel)(Params...)) {
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
+  return compiled.ptxVersion >= 90;
+}
 
 template <class... Params, class... Args>
 Launch kernel_launch(Gpu& gpu, void (*kernel)(Params...), Grid grid, Args... args) {
@@ -57,15 +66,21 @@ Launch kernel_launch(Gpu& gpu, void (*kernel)(Params...), Grid grid, Args... arg
   // One split of L1 and shared memory for all kernels: two that want different ones cannot share a multiprocessor.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, grid.carveout),
         "setting a carve-out");
-  // Code built from sm_80 PTX has no wait in it, even on a GPU that has PDL.
-  const bool waits = compiled.ptxVersion >= 90;
+  const bool waits = is_built_for_hopper(kernel);
   return [&gpu, kernel, grid, waits, args...] {
     const Gpu::KernelSlot slot = gpu.next_kernel();
-    cudaLaunchAttribute overlap{};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute attributes[2]{};
+    unsigned count = 0;
+    if (waits && slot.may_overlap) {
+      attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (grid.is_cooperative) {
+      attributes[count].id = cudaLaunchAttributeCooperative;
+      attributes[count++].val.cooperative = 1;
+    }
     const cudaLaunchConfig_t config{grid.blocks, grid.threads, static_cast<size_t>(grid.shared_bytes),
-                                    slot.stream, &overlap,     waits && slot.may_overlap ? 1U : 0U};
+                                    slot.stream, attributes,   count};
     check(cudaLaunchKernelEx(&config, kernel, args...), "launching a kernel");
   };
 }

@@ -35,6 +35,13 @@ struct Cast {
   Amax amax;
 };
 
+/// Current scaling: FindAmax, and then a Cast by what it found.
+struct CurrentCast {
+  const Bf16Bits* from = nullptr;
+  ScaledTensor to;  // in a recipe with a scale for the whole tensor
+  float* amax = nullptr;
+};
+
 /// Values beyond BF16's range saturate.
 struct Uncast {
   ScaledTensor from;
@@ -77,6 +84,7 @@ struct NormBackward {
 namespace cpu {
 Launch prepare(Cores cores, const FindAmax& op);
 Launch prepare(Cores cores, const Cast& op);
+Launch prepare(Cores cores, const CurrentCast& op);
 Launch prepare(Cores cores, const Uncast& op);
 Launch prepare(Cores cores, const Norm& op);
 Launch prepare(Cores cores, const NormBackward& op);
@@ -85,6 +93,7 @@ Launch prepare(Cores cores, const NormBackward& op);
 namespace cuda {
 Launch prepare(Gpu& gpu, const FindAmax& op);
 Launch prepare(Gpu& gpu, const Cast& op);
+Launch prepare(Gpu& gpu, const CurrentCast& op);
 Launch prepare(Gpu& gpu, const Uncast& op);
 Launch prepare(Gpu& gpu, const Norm& op);
 Launch prepare(Gpu& gpu, const NormBackward& op);

@@ -105,6 +105,11 @@ Launch prepare(Cores cores, const Cast& op) {
                      [op](int64_t row, Bf16Bits* /*room*/) { return op.from + row * op.to.cols; });
 }
 
+Launch prepare(Cores cores, const CurrentCast& op) {
+  return in_sequence({prepare(cores, FindAmax{op.from, int64_t{op.to.rows} * op.to.cols, op.amax}),
+                      prepare(cores, Cast{op.from, op.to, {op.amax}})});
+}
+
 Launch prepare(Cores cores, const Uncast& op) {
   const ScaledTensor& from = op.from;
   if (from.recipe.element == Element::kBfloat) return prepare(cores, Transfer{from.codes, op.to, from.code_bytes()});

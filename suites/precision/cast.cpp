@@ -49,9 +49,8 @@ class CastWorkload final : public Replay {
   Launch prepare_encoding(const RepeatedRows& source, const ScaledTensor& to) {
     const Array<Bf16Bits>& input = plain_.emplace_back(source.on(device()));
     float* known = amaxes_.data();
-    if (!finds_amax_) return prepare_on(device(), Cast{input.data(), to, {known, known + 1}});
-    return in_sequence({prepare_on(device(), FindAmax{input.data(), input.size(), known}),
-                        prepare_on(device(), Cast{input.data(), to, {known}})});
+    if (finds_amax_) return prepare_on(device(), CurrentCast{input.data(), to, known});
+    return prepare_on(device(), Cast{input.data(), to, {known, known + 1}});
   }
 
   Launch prepare_decoding(const ScaledTensor& to) {
