@@ -31,6 +31,13 @@ foreach(layer core results ranks kernels collectives decode suites acceptance la
   add_subdirectory(${layer})
 endforeach()
 
+# A target with few sources would gain nothing.
+set(precompiled_header "$<$<COMPILE_LANGUAGE:CXX>:<cmake/precompiled.hpp$<ANGLE-R>>")
+foreach(target rankbench_results rankbench_ranks rankbench_kernels rankbench_decode rankbench_suites
+               rankbench_acceptance rankbench)
+  target_precompile_headers(${target} PRIVATE ${precompiled_header})
+endforeach()
+
 include(cmake/Package.cmake)
 
 if(RANKBENCH_TESTS)

@@ -13,6 +13,7 @@ target_link_libraries(rankbench_tests PRIVATE rankbench_acceptance GTest::gtest 
 if(RANKBENCH_HAS_CUDA)
   target_include_directories(rankbench_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
+target_precompile_headers(rankbench_tests PRIVATE ${precompiled_header} <gtest/gtest.h>)
 target_compile_options(rankbench_tests PRIVATE -O1)
 set_target_properties(rankbench_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -3,7 +3,7 @@ set(RANKBENCH_ONEDNN AUTO CACHE STRING "Link oneDNN as a provider of f32 GEMM: A
 
 target_sources(rankbench_kernels PRIVATE providers/providers.cpp providers/tiled.cpp)
 # No GPU has to match these bits, and one loop then serves every instruction set.
-set_source_files_properties(providers/tiled.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(providers/tiled.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast SKIP_PRECOMPILE_HEADERS ON)
 
 string(TOUPPER "${RANKBENCH_ONEDNN}" onednn_choice)
 set(onednn_runtime "")
