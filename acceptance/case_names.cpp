@@ -30,6 +30,18 @@ std::optional<CollectiveCase> parse_collective_name(const std::string& name) {
   return CollectiveCase{*collective, std::string(type->name), bytes};
 }
 
+std::optional<CollectiveCase> collective_in(const std::string& name) {
+  const std::vector<std::string> pieces = split(name, '/');
+  if (pieces.size() < 4) return std::nullopt;
+  std::optional<CollectiveCase> item = parse_collective_name(join({pieces.begin(), pieces.begin() + 4}, "/"));
+  for (size_t i = 4; item && i < pieces.size(); ++i) {
+    if (find_reduction(pieces[i])) item->op = pieces[i];
+    if (pieces[i].starts_with("root")) item->root = static_cast<int>(parse_integer(pieces[i].substr(4)).value_or(0));
+    item->in_place = pieces[i] == "in-place";
+  }
+  return item;
+}
+
 Dimension rate_dimension(std::string_view name) {
   const std::string_view suite = suite_of(name);
   if (suite == "gemm" || suite == "grouped_gemm" || suite == "soak" || name.starts_with("attention/prefill"))

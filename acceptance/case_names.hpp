@@ -24,6 +24,9 @@ std::string family_of(const std::string& name);
 /// Reads "collective/NAME/TYPE/BYTES".
 std::optional<CollectiveCase> parse_collective_name(const std::string& name);
 
+/// The same of a name that may go on, with an operation, a root or "in-place".
+std::optional<CollectiveCase> collective_in(const std::string& name);
+
 /// What the case's rate is measured in.
 Dimension rate_dimension(std::string_view name);
 

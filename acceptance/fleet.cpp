@@ -11,18 +11,22 @@ namespace rankbench::acceptance {
 
 Fleet::Fleet(const std::vector<RankInfo>& ranks) {
   std::unordered_map<std::string_view, int> node_of_host;
-  for (const RankInfo& rank : ranks) {
-    const auto [entry, is_new] = node_of_host.try_emplace(rank.host, static_cast<int>(nodes_.size()));
+  std::vector<const RankInfo*> rising(ranks.size());
+  std::ranges::transform(ranks, rising.begin(), [](const RankInfo& rank) { return &rank; });
+  std::ranges::sort(rising, {}, &RankInfo::rank);
+  for (const RankInfo* rank : rising) {
+    const auto [entry, is_new] = node_of_host.try_emplace(rank->host, static_cast<int>(nodes_.size()));
     if (is_new) nodes_.emplace_back();
     Ranks& node = nodes_[entry->second];
-    seats_[rank.rank] = {&rank, entry->second, static_cast<int>(node.size())};
-    node.push_back(rank.rank);
+    places_[rank->rank] = {rank, entry->second, static_cast<int>(node.size())};
+    node.push_back(rank->rank);
   }
 }
 
-const Fleet::Seat& Fleet::seat(int rank) const {
-  const auto found = seats_.find(rank);
-  if (found == seats_.end()) throw UsageError(fmt::format("a result names rank {}, which the run does not list", rank));
+const Fleet::Place& Fleet::place(int rank) const {
+  const auto found = places_.find(rank);
+  if (found == places_.end())
+    throw UsageError(fmt::format("a result names rank {}, which the run does not list", rank));
   return found->second;
 }
 
@@ -46,6 +50,18 @@ std::vector<std::string> Fleet::hosts_of(const Ranks& ranks) const {
   return hosts;
 }
 
+bool Fleet::is_one_domain(const Ranks& ranks) const {
+  const std::string& domain = nvlink_domain_of((*this)[ranks.front()]);
+  return !domain.empty() && count_nodes(ranks) > 1 &&
+         std::ranges::all_of(ranks, [&](int rank) { return nvlink_domain_of((*this)[rank]) == domain; });
+}
+
+bool Fleet::has_several_domains() const {
+  std::set<std::string_view> domains;
+  for (const Ranks& node : nodes_) domains.insert(nvlink_domain_of((*this)[node.front()]));
+  return domains.size() > 1;
+}
+
 std::vector<std::string> Fleet::slurm_names_of(const Ranks& ranks) const {
   const auto name_of_node = [&](const Ranks& node) {
     const RankInfo& rank = (*this)[node.front()];
@@ -59,6 +75,16 @@ std::vector<std::string> Fleet::slurm_names_of(const Ranks& ranks) const {
   std::vector<std::string> names;
   for (const Ranks& part : by_node(ranks)) names.push_back(name_of_node(part));
   return names;
+}
+
+const std::string& nvlink_domain_of(const RankInfo& rank) {
+  static const std::string kNone;
+  const std::string& domain = value_of(rank.inventory, kNvlinkDomain);
+  return domain.empty() || value_of(rank.environment, "NCCL_MNNVL_ENABLE") == "0" ? kNone : domain;
+}
+
+bool touches(const Ranks& ranks, const std::set<int>& others) {
+  return std::ranges::any_of(ranks, [&](int rank) { return others.contains(rank); });
 }
 
 Ranks joined(const std::vector<Ranks>& groups) {

@@ -37,6 +37,9 @@ Setting::Setting(const Node& node, std::string file, std::string key)
   } else if (node.is_integer()) {
     type_ = Type::kInteger;
     integer_ = node.as_integer()->get();
+  } else if (node.is_boolean()) {
+    type_ = Type::kBoolean;
+    integer_ = node.as_boolean()->get() ? 1 : 0;
   }
 }
 
@@ -85,6 +88,20 @@ const std::vector<Setting>& Setting::list() const {
 const std::string& Setting::text() const {
   if (!is_text() || text_.empty()) refuse(fmt::format("'{}' must be text, in quotes", key_));
   return text_;
+}
+
+std::vector<std::string> Setting::texts() const {
+  if (type_ != Type::kList || children_.empty()) return {text()};
+  std::vector<std::string> all(children_.size());
+  std::ranges::transform(children_, all.begin(), &Setting::text);
+  return all;
+}
+
+bool Setting::is_on() const {
+  if (type_ == Type::kBoolean) return integer_ != 0;
+  const std::string word = lower_case(text_);
+  if (word != "on" && word != "off") refuse(fmt::format(R"('{}' must be "on" or "off")", key_));
+  return word == "on";
 }
 
 int Setting::integer(int least, int most) const {

@@ -30,11 +30,13 @@ class Setting {
   [[nodiscard]] bool is_text() const { return type_ == Type::kText; }
   [[nodiscard]] const std::vector<Setting>& list() const;
   [[nodiscard]] const std::string& text() const;
+  [[nodiscard]] std::vector<std::string> texts() const;  // one, or a list
+  [[nodiscard]] bool is_on() const;                      // true, false, "on" or "off"
   [[nodiscard]] int integer(int least, int most) const;
   [[nodiscard]] double quantity(Dimension dimension) const;
 
  private:
-  enum class Type { kTable, kList, kText, kInteger, kOther };
+  enum class Type { kTable, kList, kText, kInteger, kBoolean, kOther };
 
   template <class Node>
   Setting(const Node& node, std::string file, std::string key);

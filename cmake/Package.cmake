@@ -16,10 +16,10 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/installed-links/ DESTINATION ${CMAKE_INS
 set(share ${CMAKE_INSTALL_DATADIR}/rankbench)
 file(GLOB batch_scripts slurm/*.sbatch)
 install(PROGRAMS ${batch_scripts} DESTINATION ${share}/slurm)
-install(DIRECTORY acceptance/plans DESTINATION ${share})
-install(FILES acceptance/criteria.toml results/run.schema.json DESTINATION ${share})
+install(DIRECTORY acceptance/plan/plans DESTINATION ${share})
+install(FILES acceptance/judge/criteria.toml results/run.schema.json DESTINATION ${share})
 install(FILES packaging/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME rankbench)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 set(CPACK_GENERATOR TGZ)

@@ -35,6 +35,23 @@ Summary summarize(std::vector<double> values) {
 
 double median(std::vector<double> values) { return summarize(std::move(values)).median; }
 
+double robust_spread(std::vector<double> values, double centre) {
+  constexpr double kDeviationsPerMad = 1.4826;  // of a normal distribution
+  for (double& value : values) value = std::abs(value - centre);
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::ranges::nth_element(values, middle);
+  return kDeviationsPerMad * *middle / centre;
+}
+
+double error_of_median(const std::vector<double>& samples, double median) {
+  constexpr double kOverErrorOfMean = 1.2533;  // of a normal distribution
+  return samples.empty() ? 0 : kOverErrorOfMean * robust_spread(samples, median) / std::sqrt(samples.size());
+}
+
+double deviations_of_extreme(size_t count, double chance) {
+  return std::max(3.0, std::sqrt(2 * std::log(static_cast<double>(count) / chance)));
+}
+
 double mann_whitney_p(const std::vector<double>& first, const std::vector<double>& second) {
   std::vector<double> firsts = first;
   std::vector<double> seconds = second;

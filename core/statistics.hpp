@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <vector>
 
 namespace rankbench {
@@ -17,6 +18,16 @@ struct Summary {
 /// Percentiles interpolate between the closest ranks. Both functions throw when given no values.
 Summary summarize(std::vector<double> values);
 double median(std::vector<double> values);
+
+/// A standard deviation about `centre`, as a fraction of it. It comes from the median absolute deviation, which up to
+/// half of the values cannot inflate.
+double robust_spread(std::vector<double> values, double centre);
+
+/// The standard error of the samples' median, as a fraction of it; 0 for none.
+double error_of_median(const std::vector<double>& samples, double median);
+
+/// The standard deviations, and at least three, that any of `count` normal values passes with at most that chance.
+double deviations_of_extreme(size_t count, double chance);
 
 /// The two-sided p-value of the Mann-Whitney U test: by the normal approximation, corrected for ties and continuity.
 double mann_whitney_p(const std::vector<double>& first, const std::vector<double>& second);

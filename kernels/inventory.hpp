@@ -7,9 +7,6 @@
 
 namespace rankbench {
 
-/// The label that says why a GPU has no readings.
-constexpr const char* kNoNvmlLabel = "nvml";
-
 /// Call before any rank of the job opens this GPU: in a container, process ids cannot tell ranks from strangers.
 void count_other_processes(RankInfo& rank, const std::string& gpu_uuid);
 

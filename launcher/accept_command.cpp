@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "acceptance/casebook.hpp"
-#include "acceptance/judge.hpp"
+#include "acceptance/judge/judge.hpp"
+#include "acceptance/plan/round_cases.hpp"
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/accept_options.hpp"
@@ -60,7 +60,7 @@ Reporting verdict_reporting(const Standards& standards) {
           .render = [](const Run& run) { return render_verdict(*run.verdict); }};
 }
 
-void run_rounds(const Job& job, Measurement& measurement, const Casebook& casebook, const AcceptOptions& options) {
+void run_rounds(const Job& job, Measurement& measurement, const RoundCases& round_cases, const AcceptOptions& options) {
   std::vector<Round> previous;
   while (true) {
     job.watchdog.enter("choosing the next round");
@@ -73,8 +73,8 @@ void run_rounds(const Job& job, Measurement& measurement, const Casebook& casebo
         tell(fmt::format("retesting {} on {}", options.plan.requirements.cases[round.item].name,
                          describe_ranks(joined(round.groups))));
       }
-      const Casebook::Page page = casebook.cases_of(round);
-      measurement.run(page.suite, page.cases);
+      const RoundCases::Selection selection = round_cases.cases_of(round);
+      measurement.run(selection.suite, selection.cases);
     }
     previous = rounds;
   }
@@ -84,10 +84,10 @@ int accept(const Job& job) {
   const AcceptOptions options = read_accept_options(job);
   if (job.flags.has("dry-run")) return dry_run(job, options);
   Measurement measurement(job, options.run, Inventory::kTake);
-  std::optional<Casebook> casebook;
+  std::optional<RoundCases> round_cases;
   job.world.agree([&] {
     vet_launch(measurement, options);
-    casebook.emplace(options.plan, measurement.bench());
+    round_cases.emplace(options.plan, measurement.bench());
   });
   const Requirements& requirements = options.plan.requirements;
   const char* own_node = std::getenv(kSlurmNodeName);
@@ -99,7 +99,7 @@ int accept(const Job& job) {
                         if (!slurm_nodes[rank.rank].empty()) rank.environment[kSlurmNodeName] = slurm_nodes[rank.rank];
                       }
                     });
-  run_rounds(job, measurement, *casebook, options);
+  run_rounds(job, measurement, *round_cases, options);
   return measurement.finish();
 }
 

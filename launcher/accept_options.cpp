@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "acceptance/catalogue.hpp"
 #include "core/errors.hpp"
 #include "launcher/run_options.hpp"
 #include "launcher/standards_flags.hpp"
@@ -24,6 +23,7 @@ void apply_flags(const Flags& flags, AcceptOptions& options) {
   Requirements& requirements = options.plan.requirements;
   requirements.nodes = flags.integer("expect-nodes", 1, kMostNodes).value_or(0);
   requirements.gpus_per_node = flags.integer("expect-gpus-per-node", 1, kMostGpusANode).value_or(0);
+  read_floor(flags, requirements);
   if (!flags.has("trials")) options.run.trials = options.plan.trials;
   const std::optional<std::string> soak = flags.text("soak");
   if (!soak) return;
@@ -31,17 +31,20 @@ void apply_flags(const Flags& flags, AcceptOptions& options) {
   if (seconds < 1 || seconds > kLongestSoak) {
     throw UsageError(fmt::format("--soak takes a time from 1s to 720h with its unit, such as 90min, not '{}'", *soak));
   }
-  if (options.plan.soak_seconds.empty())
+  const auto soaks = [](const RequiredCase& item) { return item.seconds > 0; };
+  if (std::ranges::none_of(requirements.cases, soaks))
     throw UsageError(fmt::format("--soak is given, but the plan {} has no soak", requirements.plan));
-  for (auto& [name, length] : options.plan.soak_seconds) length = seconds;
+  for (RequiredCase& item : requirements.cases) item.seconds = soaks(item) ? seconds : 0;
 }
 
 /// Criteria may name the cases that `judge` will know when it reads them from the run.
 void add_standards(const Flags& flags, AcceptOptions& options) {
   Requirements& requirements = options.plan.requirements;
-  std::vector<std::string> known_cases = case_names({});
+  std::vector<std::string> known_cases;
+  known_cases.reserve(requirements.cases.size());
   for (const RequiredCase& item : requirements.cases) known_cases.push_back(item.name);
-  options.standards = read_standards(flags, known_cases);
+  options.standards = read_standards(flags, {}, known_cases);
+  requirements.line_rate = options.standards.line_rate;
   requirements.criteria_file = options.standards.criteria.file.name;
   requirements.criteria_text = options.standards.criteria.file.text;
   requirements.baseline = options.standards.baseline.name();
@@ -57,6 +60,7 @@ std::vector<FlagSpec> accept_flags() {
       {"expect-gpus-per-node", "G", "so is a node with another number of distinct GPUs"},
       {"soak", "TIME", "in place of the plan's, as in 90s, 30min or 8h"}};
   std::ranges::move(standards_flags(), std::back_inserter(flags));
+  flags.push_back(floor_flag());
   // The plan names the arms, and a projection tests no hardware.
   constexpr std::array<std::string_view, 5> kLeftOut{"arms", "fp8-head", "fp8-activations", "link", "breakdown"};
   for (FlagSpec& flag : measuring_flags()) {

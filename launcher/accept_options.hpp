@@ -1,8 +1,8 @@
 // The flags of `accept`.
 #pragma once
 
-#include "acceptance/baseline.hpp"
-#include "acceptance/plan.hpp"
+#include "acceptance/judge/baseline.hpp"
+#include "acceptance/plan/plan.hpp"
 #include "launcher/job.hpp"
 
 namespace rankbench {

@@ -7,6 +7,7 @@
 #include "launcher/getopt_style.hpp"
 #include "launcher/measurement.hpp"
 #include "launcher/run_options.hpp"
+#include "launcher/standards_flags.hpp"
 #include "launcher/sweep_flags.hpp"
 #include "launcher/sweep_table.hpp"
 #include "launcher/version.hpp"
@@ -75,12 +76,17 @@ class Sweep {
   void start() {
     const double cases =
         2.0 * static_cast<double>(plan_.variants.size() * plan_.sizes.size()) * std::max(options_.cycles, 1);
-    const Reporting reporting{.conclude = [table = table_](Run& run) { table->conclude(run); },
+    const Reporting reporting{.conclude =
+                                  [table = table_](Run& run) {
+                                    table->conclude(run);
+                                    bring_verdict_up_to_date(run);
+                                  },
                               .render = [table = table_](const Run& run) { return table->render_end(run); },
                               .show_case = [](const std::vector<Record>& /*records*/) {},
-                              .saves_without_out = false,
-                              .keeps_records = job_.flags.has("out") || job_.flags.has("json")};
+                              .saves_without_out = options_.floor.has_value(),
+                              .keeps_records = options_.floor || job_.flags.has("out") || job_.flags.has("json")};
     measurement_.start(static_cast<int>(std::min<double>(cases, INT32_MAX)), reporting, [&](Run& run) {
+      run.plan = options_.floor;
       std::for_each(plan_.notices.begin(), plan_.notices.end(), tell);
       run.info.notices.insert(run.info.notices.end(), plan_.notices.begin(), plan_.notices.end());
     });

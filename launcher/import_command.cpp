@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "launcher/command.hpp"
 #include "launcher/page.hpp"
+#include "launcher/standards_flags.hpp"
 #include "launcher/version.hpp"
 #include "ranks/mpi_runtime.hpp"
 #include "results/import/importer.hpp"
@@ -46,9 +47,12 @@ int import_run(const Command& command, const std::vector<std::string>& arguments
   run.info.version = kVersion;
   run.info.commit = kCommit;
   for (const std::string& notice : run.info.notices) tell(notice);
+  // The exit code says whether the logs are whole and right. Their speed is in the verdict.
+  const Outcome of_logs = run.info.outcome;
+  bring_verdict_up_to_date(run);
   save(run, flags.text("out"));
   print_result([&](std::ostream& out) { flags.has("json") ? write_run(out, run) : void(out << render_text(run)); });
-  return exit_code_of(run.info.outcome);
+  return exit_code_of(of_logs);
 }
 
 }  // namespace

@@ -1,12 +1,10 @@
 #include <algorithm>
 
-#include "acceptance/judge.hpp"
+#include "acceptance/judge/judge.hpp"
 #include "core/errors.hpp"
 #include "launcher/command.hpp"
 #include "launcher/standards_flags.hpp"
 #include "ranks/mpi_runtime.hpp"
-#include "results/merge.hpp"
-#include "results/run_folder.hpp"
 #include "results/schema.hpp"
 #include "results/text_verdict.hpp"
 
@@ -17,16 +15,14 @@ int judge(const Command& command, const std::vector<std::string>& arguments) {
   if (launcher_rank() != 0) return 0;
   const Flags flags = command.parse(arguments);
   if (flags.operands().empty()) throw UsageError("name a run to judge: its folder, or its run.json");
-  std::vector<Run> runs;
+  std::vector<NamedRun> runs = load_runs(flags.operands());
   std::vector<RankInfo> ranks;
-  for (const std::string& path : flags.operands()) {
-    std::ranges::copy(runs.emplace_back(load_run(path)).ranks, std::back_inserter(ranks));
-  }
-  sort_by_start(runs);
-  const acceptance::Standards standards = read_standards(flags, known_cases(runs), recorded_criteria(runs));
+  for (const NamedRun& named : runs) std::ranges::copy(named.run.ranks, std::back_inserter(ranks));
+  const acceptance::Standards standards = read_standards(flags, runs);
   standards.baseline.require_overlap(ranks, cases_in(runs));
 
-  const Verdict verdict = acceptance::judge(std::move(runs), standards);
+  const Verdict verdict = runs.size() == 1 ? acceptance::judge(runs.front().run, standards)
+                                           : acceptance::merge_and_judge(std::move(runs), standards).verdict.value();
   print_result(flags.has("json") ? to_json(verdict) + "\n" : render_verdict(verdict));
   return exit_code_of(verdict.status);
 }
@@ -38,7 +34,7 @@ Command judge_command() {
   flags.push_back({"json", "", "print the verdict object"});
   return {"judge",
           {"RUN..."},
-          "The acceptance verdict from saved or imported runs; later ones replace earlier",
+          "The acceptance verdict from saved or imported runs; a sound retest clears a finding",
           flags,
           judge};
 }

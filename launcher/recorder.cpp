@@ -6,7 +6,9 @@
 #include "core/units.hpp"
 #include "launcher/command.hpp"
 #include "launcher/page.hpp"
+#include "launcher/standards_flags.hpp"
 #include "results/schema.hpp"
+#include "results/text_verdict.hpp"
 
 namespace rankbench {
 namespace {
@@ -32,8 +34,10 @@ class Deputy final : public Witness {
       Run run = load_run(folder_);
       if (run.info.started == started_ && !std::filesystem::exists(folder_ / "run.json")) {
         mark_stopped(run.info, ending);
+        bring_verdict_up_to_date(run);
         write_run_file(folder_, run);
         save_page(folder_, run);
+        if (run.verdict) std::fputs(render_verdict(*run.verdict).c_str(), stderr);
         return exit_code_of(run.info.outcome);
       }
     } catch (const std::exception&) {

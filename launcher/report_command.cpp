@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "acceptance/judge.hpp"
+#include "acceptance/judge/judge.hpp"
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
-#include "launcher/page.hpp"
 #include "launcher/standards_flags.hpp"
 #include "ranks/mpi_runtime.hpp"
 #include "results/merge.hpp"
+#include "results/report/report.hpp"
 #include "results/run_folder.hpp"
 #include "results/run_summary.hpp"
 #include "results/schema.hpp"
@@ -19,18 +19,12 @@ namespace rankbench {
 namespace {
 
 Run load_merged(const std::vector<std::string>& paths) {
-  std::vector<Run> runs;
+  std::vector<NamedRun> runs = load_runs(paths);
   std::vector<std::string> origins;
-  for (const std::string& path : paths) {
-    const Run& run = runs.emplace_back(load_run(path));
-    if (ran_on_gpus(run) != ran_on_gpus(runs.front())) {
-      throw UsageError(fmt::format("of {} and {}, one ran on GPUs and one on CPUs; `rankbench compare` takes such runs",
-                                   paths.front(), path));
-    }
-    origins.push_back(fmt::format("merged from {}: {}", path, describe_origin(run)));
-  }
+  origins.reserve(runs.size());
+  for (const auto& [path, run] : runs) origins.push_back(fmt::format("merged from {}: {}", path, describe_origin(run)));
   Run merged;
-  if (std::ranges::any_of(runs, acceptance::calls_for_verdict)) {
+  if (std::ranges::any_of(runs, acceptance::calls_for_verdict, &NamedRun::run)) {
     const acceptance::Standards standards = recorded_standards(runs);
     merged = acceptance::merge_and_judge(std::move(runs), standards);
   } else {
@@ -48,7 +42,8 @@ int report(const Command& command, const std::vector<std::string>& arguments) {
   const std::string format = flags.choice("format", {"text", "json", "csv", "markdown", "html", "citation"});
   const std::vector<std::string>& paths = flags.operands();
   if (paths.empty()) throw UsageError("name a run to report: its folder, or its run.json");
-  const Run run = paths.size() == 1 ? load_run(paths.front()) : load_merged(paths);
+  Run run = paths.size() == 1 ? load_run(paths.front()) : load_merged(paths);
+  if (paths.size() == 1) bring_verdict_up_to_date(run);
   std::vector<std::string> files;
   files.reserve(paths.size());
   for (const std::string& path : paths) files.push_back(file_of_run(path));
@@ -57,8 +52,8 @@ int report(const Command& command, const std::vector<std::string>& arguments) {
     if (format == "text") out << render_text(run);
     if (format == "json") write_run(out, run);
     if (format == "csv") write_csv(out, run);
-    if (format == "markdown") out << render_markdown(report_on(run, file));
-    if (format == "html") out << render_html(report_on(run, file));
+    if (format == "markdown") out << render_markdown(Report(run, file));
+    if (format == "html") out << render_html(Report(run, file));
     if (format == "citation") out << citation_of(run, file) << '\n';
   });
   return 0;

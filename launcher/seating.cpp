@@ -6,6 +6,7 @@
 
 #include "collectives/communicator.hpp"
 #include "core/errors.hpp"
+#include "core/text.hpp"
 #include "kernels/backends.hpp"
 #include "kernels/inventory.hpp"
 #include "ranks/cpu_binding.hpp"
@@ -82,7 +83,10 @@ SeatedRank seat_ranks(const Job& job, Inventory inventory) {
     try {
       seated.device = open_device(seated.placement, survey, own);
       own.device = seated.device->info();
+      if (own.device.is_gpu())
+        own.device.details[kBusId] = split(survey.pci_addresses.at(own.device.index), '.').front();
       if (inventory == Inventory::kSkip) return;
+      if (own.device.is_gpu()) own.device.details[kVisibleGpus] = std::to_string(survey.uuids.size());
       take_inventory(own);
       note_pcie_link(own, *seated.device);
     } catch (const std::exception& error) {

@@ -7,6 +7,7 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/run_options.hpp"
+#include "launcher/standards_flags.hpp"
 #include "ranks/launch_environment.hpp"
 
 namespace rankbench {
@@ -80,6 +81,7 @@ std::vector<FlagSpec> sweep_flags() {
       {"groups", "all|node|rail|pair", "groups that run at once, each with results of its own (default all)"},
       {"out", "DIR", "also save the run in this folder"},
       {"trials", "N", "times that the iterations are timed; the table has the median (default 1)"}};
+  flags.push_back(floor_flag());
   for (const FlagSpec& flag : measuring_flags()) {
     for (const char* name : {"json", "seed", "inject", "device", "share-gpu"}) {
       if (flag.name == name) flags.push_back(flag);

@@ -7,6 +7,7 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "launcher/standards_flags.hpp"
 #include "launcher/sweep_flags.hpp"
 
 namespace rankbench {
@@ -140,6 +141,9 @@ SweepOptions read_sweep_options(const Flags& flags, const SweepEnvironment& envi
   options.types = read_types(flags);
   read_operands_of_calls(flags, options);
   read_environment(environment, world_size, options);
+  options.floor = plan_of_floor(flags);
+  if (options.floor && std::exchange(options.least_busbw, std::nullopt))
+    options.notices.emplace_back("--floor overrides NCCL_TESTS_MIN_BW");
   const std::vector<std::string> groups{"all", "node", "rail", "pair"};
   options.groups_by =
       static_cast<GroupsBy>(std::find(groups.begin(), groups.end(), flags.choice("groups", groups)) - groups.begin());

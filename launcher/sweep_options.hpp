@@ -3,6 +3,7 @@
 
 #include "launcher/flags.hpp"
 #include "results/import/sweep.hpp"
+#include "results/verdict.hpp"
 #include "suites/collective_groups.hpp"
 #include "suites/collective_sweep.hpp"
 
@@ -19,6 +20,7 @@ struct SweepOptions {
   GroupsBy groups_by = GroupsBy::kAll;
   std::vector<int> split;             // each rank's group, if the environment says it
   std::optional<double> least_busbw;  // GB/s
+  std::optional<Requirements> floor;
   std::vector<std::string> notices;
 };
 

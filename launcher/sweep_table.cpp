@@ -9,6 +9,7 @@
 #include "core/units.hpp"
 #include "results/nccl_table.hpp"
 #include "results/text_table.hpp"
+#include "results/text_verdict.hpp"
 
 namespace rankbench {
 namespace {
@@ -184,6 +185,11 @@ std::string SweepTable::render_end(const Run& run) const {
     remarks +=
         "Incomplete: " + (run.info.reason.empty() ? otherwise : "stopped because " + printable(run.info.reason)) + "\n";
   }
+  if (run.verdict) remarks += verdict_headline(*run.verdict) + "\n";
+  for (size_t i = 0; run.verdict && i < run.verdict->findings.size(); ++i)
+    remarks += render_finding(run.verdict->findings[i]);
+  for (size_t i = 0; run.verdict && i < run.verdict->missing.size(); ++i)
+    remarks += render_paragraph("Missing: " + run.verdict->missing[i]);
   if (!remarks.empty()) text += "#\n" + as_comment(remarks);
   return whole ? text + nccl_tests::render_conclusion(std::string(name_of(options_.collective)) + "_perf") : text;
 }

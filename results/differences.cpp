@@ -13,33 +13,34 @@ bool is_shared_setting(const std::string& name) {
   return name.starts_with("NCCL_") && std::find(kOwn.begin(), kOwn.end(), name) == kOwn.end();
 }
 
-Labels compared_labels(const RankInfo& rank) {
-  Labels labels = rank.libraries;
-  labels.insert(rank.inventory.begin(), rank.inventory.end());
-  for (const auto& [name, value] : rank.environment) {
-    if (is_shared_setting(name)) labels.emplace(name, value);
+/// Where a rank lacks one of NCCL's settings that is a value too, unless its environment was not recorded.
+std::map<std::string, std::map<std::string, std::vector<int>>> holders_of(const std::vector<RankInfo>& ranks) {
+  std::set<std::string> settings;
+  for (const RankInfo& rank : ranks) {
+    for (const auto& [name, value] : rank.environment) {
+      if (is_shared_setting(name)) settings.insert(name);
+    }
   }
-  return labels;
+  std::map<std::string, std::map<std::string, std::vector<int>>> holders;
+  for (const RankInfo& rank : ranks) {
+    for (const Labels* labels : {&rank.libraries, &rank.inventory}) {
+      for (const auto& [key, value] : *labels) holders[key][value].push_back(rank.rank);
+    }
+    if (rank.is_from_log() && rank.environment.empty()) continue;
+    for (const std::string& name : settings)
+      holders[name][rank.environment.contains(name) ? rank.environment.at(name) : "unset"].push_back(rank.rank);
+  }
+  holders.erase(kNvlinkDomain);  // It says where a GPU is, not what it is.
+  return holders;
 }
 
 }  // namespace
 
 std::vector<Difference> find_differences(const std::vector<RankInfo>& ranks) {
-  std::vector<Labels> labels;
-  std::set<std::string> keys;
-  for (const RankInfo& rank : ranks) {
-    for (const auto& [key, value] : labels.emplace_back(compared_labels(rank))) keys.insert(key);
-  }
   std::vector<Difference> differences;
-  for (const std::string& key : keys) {
-    std::map<std::string, std::vector<int>> ranks_by_value;
-    for (size_t i = 0; i < ranks.size(); ++i) {
-      const auto found = labels[i].find(key);
-      ranks_by_value[found != labels[i].end() ? found->second : "unset"].push_back(ranks[i].rank);
-    }
-    const auto usual = std::max_element(ranks_by_value.begin(), ranks_by_value.end(), [](const auto& a, const auto& b) {
-      return std::pair(a.second.size(), -a.second.front()) < std::pair(b.second.size(), -b.second.front());
-    });
+  for (const auto& [key, ranks_by_value] : holders_of(ranks)) {
+    const auto usual = std::ranges::max_element(
+        ranks_by_value, {}, [](const auto& entry) { return std::pair(entry.second.size(), -entry.second.front()); });
     for (const auto& [value, holders] : ranks_by_value) {
       if (value == usual->first) continue;
       differences.push_back({key, value, holders, usual->first, holders.size() == usual->second.size()});

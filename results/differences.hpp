@@ -16,8 +16,8 @@ struct Difference {
   bool tied = false;       // as many ranks have `value` as have `usual`
 };
 
-/// One for each value that is not the usual one, among libraries, NCCL_* settings and inventories. A value that a rank
-/// lacks is "unset".
+/// One for each value that is not the usual one, among libraries, NCCL_* settings and inventories. What is unknown
+/// of a rank is no difference; a setting that it is known to lack is "unset".
 std::vector<Difference> find_differences(const std::vector<RankInfo>& ranks);
 
 }  // namespace rankbench

@@ -9,6 +9,26 @@ namespace rankbench {
 
 using Labels = std::map<std::string, std::string>;
 
+/// Keys of `DeviceInfo::details`.
+constexpr const char* kBusId = "bus_id";                // as nccl-tests prints it: "0000:1b:00"
+constexpr const char* kNearAdapters = "near_adapters";  // the network adapters closest to the GPU on PCIe
+constexpr const char* kVisibleGpus = "visible_gpus";    // how many the rank could see
+
+constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
+
+/// The key of `RankInfo::inventory` that is alike on GPUs that reach each other over NVLink, also across hosts.
+constexpr const char* kNvlinkDomain = "nvlink_domain";
+
+/// The key of `RankInfo::inventory` that says why a GPU has no readings.
+constexpr const char* kNoNvmlLabel = "nvml";
+
+/// The label's value, or "" if there is none.
+inline const std::string& value_of(const Labels& labels, const std::string& key) {
+  static const std::string kNone;
+  const auto found = labels.find(key);
+  return found != labels.end() ? found->second : kNone;
+}
+
 struct DeviceInfo {
   std::string kind;  // "cuda" or "cpu"
   std::string name;
@@ -22,6 +42,7 @@ struct DeviceInfo {
 
   [[nodiscard]] bool is_gpu() const { return kind == "cuda"; }
   [[nodiscard]] bool is_mig_slice() const { return uuid.starts_with("MIG-"); }
+  [[nodiscard]] const std::string& bus_id() const { return value_of(details, kBusId); }
 };
 
 struct RankInfo {
@@ -35,6 +56,8 @@ struct RankInfo {
   std::string gpu_cpus;                    // the processors near its GPU, if known
   Labels inventory;                        // of its GPU and host: what should be the same throughout a fleet
   std::map<std::string, double> counters;  // of its GPU: what should be zero
+
+  [[nodiscard]] bool is_from_log() const { return !libraries.contains("mpi"); }
 };
 
 }  // namespace rankbench

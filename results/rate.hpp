@@ -19,6 +19,11 @@ std::optional<Rate> throughput_of(const CaseRecords& records);
 /// Whether `throughput_of` reads this metric.
 bool is_rate_metric(const std::string& key);
 
+/// Copies between host and GPU, which vary more than other cases with what else uses the host's links.
+inline bool is_host_copy(std::string_view name) {
+  return name == "bandwidth/host_to_device" || name == "bandwidth/device_to_host";
+}
+
 /// "-" for none.
 std::string format_rate(const std::optional<Rate>& rate);
 

@@ -30,8 +30,15 @@ struct Run {
   RunInfo info;
   std::vector<RankInfo> ranks;
   std::vector<Record> results;
-  std::optional<Requirements> plan;  // of an acceptance run
+  std::optional<Requirements> plan;  // of an acceptance run, or of one with --floor
   std::optional<Verdict> verdict;
+  std::optional<Verdict> earlier_verdict;  // as it was saved, where today's rules give another outcome
+
+  [[nodiscard]] bool is_acceptance() const { return plan && !plan->cases.empty(); }
+  [[nodiscard]] bool is_imported() const;
+
+  /// Whether `report` made it of several.
+  [[nodiscard]] bool is_merged() const { return info.command.size() > 1 && info.command[1] == "report"; }
 };
 
 /// A wrong result fails. Otherwise a run that stopped early, had an error or skipped everything is incomplete.

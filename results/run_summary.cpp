@@ -72,7 +72,7 @@ Facts facts_of(const std::vector<RankInfo>& ranks) {
     }
   }
   // These say which GPU or host it was, not what kind; the inventory's model is the device's name.
-  for (const char* key : {"bus_id", "SLURMD_NODENAME", "NCCL_HOSTID", "model"}) facts.erase(key);
+  for (const char* key : {kBusId, kNearAdapters, "SLURMD_NODENAME", "NCCL_HOSTID", "model"}) facts.erase(key);
   return facts;
 }
 

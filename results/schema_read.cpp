@@ -82,6 +82,7 @@ Run read_run_head(const Json& json) {
   Run run{required(json, "run", read_run_info), required(json, "ranks", list_of(read_rank)), {}};
   optional(json, "plan", run.plan, read_requirements);
   optional(json, "verdict", run.verdict, read_verdict);
+  optional(json, "earlier_verdict", run.earlier_verdict, read_verdict);
   return run;
 }
 

@@ -52,6 +52,7 @@ void write_head(std::ostream& out, const Run& run, const char* separator) {
   out << R"("schema": ")" << kSchema << "\"," << separator << "\"run\": " << to_json(run.info);
   if (run.plan) out << ',' << separator << "\"plan\": " << to_json(*run.plan);
   if (run.verdict) out << ',' << separator << "\"verdict\": " << to_json(*run.verdict);
+  if (run.earlier_verdict) out << ',' << separator << "\"earlier_verdict\": " << to_json(*run.earlier_verdict);
   write_list(out, "ranks", run.ranks, separator);
 }
 

@@ -13,13 +13,6 @@ constexpr size_t kMostFindings = 20;
 constexpr size_t kMostWarnings = 5;
 constexpr size_t kMostLines = 10;
 
-std::string render_finding(const Finding& finding) {
-  std::string text = fmt::format("{}: {}", describe_part(finding), finding.name);
-  if (finding.measured) text += " " + format_value(*finding.measured, finding.unit);
-  if (finding.expected) text += ", expected " + format_value(*finding.expected, finding.unit);
-  return render_paragraph(text + ": " + describe_evidence(finding));
-}
-
 std::string and_more(size_t count, size_t shown) {
   return count > shown ? fmt::format("... and {} more, which `rankbench judge --json` lists\n", count - shown) : "";
 }
@@ -66,6 +59,23 @@ std::string describe_evidence(const Finding& finding) {
   return fmt::format("{}; also in {}", finding.detail, counted(finding.other_cases.size(), "other case"));
 }
 
+std::string render_finding(const Finding& finding) {
+  std::string text = fmt::format("{}: {}", describe_part(finding), finding.name);
+  if (finding.measured) text += " " + format_value(*finding.measured, finding.unit);
+  if (finding.expected) text += ", expected " + format_value(*finding.expected, finding.unit);
+  return render_paragraph(text + ": " + describe_evidence(finding));
+}
+
+std::vector<std::string> describe_cleared(const Verdict& verdict) {
+  std::vector<std::string> lines;
+  lines.reserve(verdict.cleared.size());
+  for (const auto& [finding, by, reason] : verdict.cleared) {
+    lines.push_back(fmt::format("{}: {} ({}), {}", describe_part(finding), finding.name, finding.rule,
+                                reason.empty() ? "by " + by : fmt::format("waived in {}: {}", by, reason)));
+  }
+  return lines;
+}
+
 std::string exclude_command(const Verdict& verdict) {
   return "sbatch --exclude=" + shell_word(printable(verdict.exclude));
 }
@@ -74,6 +84,7 @@ std::string verdict_headline(const Verdict& verdict) {
   std::string text =
       fmt::format("{}: {}, {}", upper_case(name_of(verdict.status)), counted(verdict.findings.size(), "finding"),
                   counted(verdict.warnings.size(), "warning"));
+  if (!verdict.cleared.empty()) text += fmt::format(", {} cleared", verdict.cleared.size());
   if (!verdict.missing.empty()) text += fmt::format(", {} missing", verdict.missing.size());
   if (!verdict.not_covered.empty()) text += fmt::format(", {} not covered", verdict.not_covered.size());
   if (verdict.pairs_total > 0) {
@@ -89,9 +100,11 @@ std::string render_verdict(const Verdict& verdict) {
   } else if (!verdict.findings.empty()) {
     text += fmt::format("\n{}\n", kNoneToExclude);
   }
+  if (!verdict.resume.empty()) text += fmt::format("\n{}\n    {}\n", kToResume, printable(verdict.resume));
   return text + render_lines("Missing", verdict.missing) +
          render_findings("Warnings", verdict.warnings, kMostWarnings) +
-         render_lines("Not covered", verdict.not_covered) + render_lines("Notes", verdict.notes);
+         render_lines("Cleared", describe_cleared(verdict)) + render_lines("Not covered", verdict.not_covered) +
+         render_lines("Notes", verdict.notes);
 }
 
 }  // namespace rankbench

@@ -12,10 +12,13 @@ std::string render_verdict(const Verdict& verdict);
 
 /// Its pieces, which other reports use too.
 std::string verdict_headline(const Verdict& verdict);
+std::string render_finding(const Finding& finding);
 std::string describe_part(const Finding& finding);
 std::string describe_evidence(const Finding& finding);
 std::string format_value(double value, const std::string& unit);
+std::vector<std::string> describe_cleared(const Verdict& verdict);
 std::string exclude_command(const Verdict& verdict);
+constexpr const char* kToResume = "To go on without the hosts that ended the run";
 constexpr const char* kNoneToExclude = "No node explains this, so there is none to exclude.";
 
 /// "n1, n2, n3 and 4 more".

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,7 +27,8 @@ struct RequiredCase {
   std::string stage;
   std::string name;
   Scope scope = Scope::kGpu;
-  int rounds = 0;  // of the round robin between nodes; 0 for all of them
+  int rounds = 0;      // of the round robin between nodes; 0 for all of them
+  double seconds = 0;  // of a soak
 };
 
 /// Kept in the run, so that it can be judged again without the plan's file.
@@ -39,6 +41,8 @@ struct Requirements {
   std::string criteria_file;  // both empty for the shipped criteria
   std::string criteria_text;
   std::string baseline;
+  double line_rate = 0;                  // a GPU's, in bytes a second, from --expect-network
+  std::map<std::string, double> floors;  // by case, from --floor
 };
 
 struct Finding {
@@ -56,11 +60,20 @@ struct Finding {
   std::string reproduce;                 // a shell command
 };
 
+/// A finding that no longer counts.
+struct Cleared {
+  Finding finding;
+  std::string by;      // the later run, or the criteria that waive it
+  std::string reason;  // of a waiver
+};
+
 struct Verdict {
   Outcome status = Outcome::kIncomplete;
   std::string exclude;  // hosts, between commas
+  std::string resume;   // a shell command that goes on without the hosts that ended the run
   std::vector<Finding> findings;
   std::vector<Finding> warnings;
+  std::vector<Cleared> cleared;
   std::vector<std::string> missing;  // each makes the verdict incomplete
   std::vector<std::string> not_covered;
   std::vector<std::string> notes;

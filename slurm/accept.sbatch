@@ -18,10 +18,15 @@ out=${RANKBENCH_RESULTS:-.}/${SLURM_JOB_NAME//\//-}-$SLURM_JOB_ID
 [[ -v SLURM_NTASKS ]] || export SLURM_NTASKS_PER_NODE=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_PER_NODE##*:}}
 
 trap : TERM INT # on a cancel, wait while the ranks save the run
-srun --mpi=pmix --kill-on-bad-exit=1 --cpu-bind=none "${RANKBENCH:-$(command -v rankbench || echo build/rankbench)}" \
-  accept --out "$out" "$@"
+rankbench=${RANKBENCH:-$(command -v rankbench || echo build/rankbench)}
+srun --mpi=pmix --kill-on-bad-exit=1 --cpu-bind=none "$rankbench" accept --out "$out" "$@"
 
 # srun's own code says little: it can be 0 after a cancel.
 outcome=$(sed -nE 's/^"run": \{"status":"[a-z]+","outcome":"([a-z]+)".*/\1/p' "$out/run.json" 2>/dev/null)
+if [[ -z $outcome && -f $out/journal.jsonl ]]; then
+  # srun kills the job when a rank dies, before it can give its verdict. A journal alone is never a pass.
+  "$rankbench" judge "$out"
+  (($? != 1)) || outcome=fail
+fi
 echo "rankbench: ${outcome:-incomplete}; see $out"
 case $outcome in pass) exit 0 ;; fail) exit 1 ;; *) exit 3 ;; esac

@@ -45,6 +45,20 @@ std::vector<Port> read_ports(const fs::path& sysfs) {
   return ports;
 }
 
+std::string adapters_near(const std::string& bus_id, const fs::path& sysfs) {
+  std::error_code absent;
+  const fs::path devices = fs::canonical(sysfs / "devices", absent);
+  const fs::path gpu = fs::canonical(sysfs / "bus/pci/devices" / (bus_id + ".0"), absent);
+  std::map<ptrdiff_t, std::vector<std::string>> by_shared_steps;
+  for (const fs::path& adapter : entries_of(sysfs / "class/infiniband")) {
+    const fs::path place = fs::canonical(adapter / "device", absent);
+    const auto fork = std::mismatch(gpu.begin(), gpu.end(), place.begin(), place.end()).first;
+    const ptrdiff_t steps = std::distance(gpu.begin(), fork) - std::distance(devices.begin(), devices.end());
+    if (steps > 0) by_shared_steps[steps].push_back(printable(adapter.filename().string()));
+  }
+  return by_shared_steps.empty() ? "" : join(by_shared_steps.rbegin()->second, ",");
+}
+
 std::string count_by_condition(const std::vector<Port>& ports) {
   std::map<std::string, int> counts;
   for (const Port& port : ports) ++counts[port.condition];

@@ -22,6 +22,8 @@ void take_inventory(RankInfo& rank, const std::filesystem::path& sysfs) {
   for (const health::Port& port : ports) rank.device.details["infiniband " + port.name] = port.condition;
   if (!rank.device.is_gpu()) return;
 
+  if (const std::string near = health::adapters_near(rank.device.bus_id(), sysfs); !near.empty())
+    rank.device.details[kNearAdapters] = near;
   rank.inventory["model"] = rank.device.name;
   const health::Monitoring nvml = health::monitor_gpu(rank.device.uuid);
   if (!nvml.monitor) {

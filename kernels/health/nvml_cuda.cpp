@@ -1,6 +1,7 @@
 // NVML comes with the driver, so it is loaded at run time, and any one of its functions may be missing.
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvml.h>
 
 #include <array>
@@ -61,10 +62,14 @@ class NvmlMonitor final : public GpuMonitor {
     if (NVML(nvmlDeviceGetEccMode)(gpu_, &ecc, &after_reboot) == NVML_SUCCESS)
       labels["ecc"] = ecc == NVML_FEATURE_ENABLED ? "on" : "off";
     int links_up = 0;
+    int links_down = 0;
     for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; ++link) {
       if (const auto state = ask<nvmlEnableState_t>(NVML(nvmlDeviceGetNvLinkState), link))
-        labels["nvlinks_up"] = std::to_string(links_up += *state == NVML_FEATURE_ENABLED ? 1 : 0);
+        ++(*state == NVML_FEATURE_ENABLED ? links_up : links_down);
     }
+    if (links_up + links_down > 0) labels["nvlinks_up"] = std::to_string(links_up);
+    if (links_up + links_down > 0) labels["nvlinks_down"] = std::to_string(links_down);
+    if (const std::string domain = nvlink_domain(); !domain.empty()) labels[kNvlinkDomain] = domain;
     return labels;
   }
 
@@ -111,6 +116,18 @@ class NvmlMonitor final : public GpuMonitor {
   [[nodiscard]] std::optional<Value> ask(Function<Signature> function, Args... args) const {
     Value value{};
     return function(gpu_, args..., &value) == NVML_SUCCESS ? std::optional(value) : std::nullopt;
+  }
+
+  /// NCCL uses NVLink between GPUs that agree in cluster and clique. An ordinary node's cluster is all zeros.
+  [[nodiscard]] std::string nvlink_domain() const {
+#ifdef nvmlGpuFabricInfo_v2
+    nvmlGpuFabricInfoV_t fabric{.version = nvmlGpuFabricInfo_v2};  // Drivers know this version from 550.
+    if (NVML(nvmlDeviceGetGpuFabricInfoV)(gpu_, &fabric) != NVML_SUCCESS) return "";
+    if (fabric.state != NVML_GPU_FABRIC_STATE_COMPLETED || fabric.status != NVML_SUCCESS) return "";
+    const std::string cluster = fmt::format("{:02x}", fmt::join(fabric.clusterUuid, ""));
+    if (cluster.find_first_not_of('0') != std::string::npos) return fmt::format("{}.{}", cluster, fabric.cliqueId);
+#endif
+    return "";
   }
 
   [[nodiscard]] std::optional<Throttling> throttling() const {

@@ -92,7 +92,7 @@ GpuList merge_gpus(const std::vector<Sweep>& sweeps) {
         gpu = {.host = rank.host, .device = {.kind = "cuda", .name = rank.model, .index = rank.device}};
         if (rank.is_cpu())
           gpu.device = {.kind = "cpu", .name = rank.model.substr(kCpuMark.size()), .index = rank.device};
-        if (!id.empty()) gpu.device.details["bus_id"] = id;
+        if (!id.empty()) gpu.device.details[kBusId] = id;
         distinct.push_back(&gpu);
       }
       if (gpu.libraries.empty()) gpu.libraries = sweep.libraries;

@@ -107,8 +107,8 @@ bool Importer::add(const std::string& name, std::string_view text) {
 }
 
 void Importer::add_gap(std::string notice) {
+  if (gaps_++ == 0) first_gap_ = notice;
   add_notice(std::move(notice));
-  ++gaps_;
 }
 
 void Importer::add_sweep(Sweep sweep) {
@@ -154,7 +154,8 @@ Run Importer::run() const {
   RunInfo& info = run.info;
   info = {.complete = gaps_ == 0, .world_size = static_cast<int>(run.ranks.size()), .notices = notices_};
   for (std::string& caveat : caveats_of(run.results)) info.notices.push_back(std::move(caveat));
-  if (gaps_ > 0) info.reason = fmt::format("{} in the logs gave no result; the notes say which", counted(gaps_, "run"));
+  info.reason = first_gap_;
+  if (gaps_ > 1) info.reason += fmt::format("; the notes have {} more like it", gaps_ - 1);
   info.outcome = outcome_of(run.results, info.complete);
   return run;
 }

@@ -32,6 +32,7 @@ class Importer {
   std::vector<Collective> collectives_;  // of each sweep
   std::vector<std::string> notices_;
   size_t gaps_ = 0;
+  std::string first_gap_;
   size_t estimated_bytes_ = 0;  // of run.json
 };
 

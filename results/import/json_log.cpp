@@ -143,7 +143,7 @@ void read_footer(const Json& json, Sweep& sweep) {
   if (!errors.empty()) sweep.complaint = errors.front();
   const auto is_cut = [](const Row& row) { return row.timings.size() < 2; };
   if (sweep.failed_checks && std::any_of(sweep.rows.begin(), sweep.rows.end(), is_cut)) {
-    sweep.failure = "a result lacks its out_of_place or in_place figures";
+    sweep.damage = "a result lacks its out_of_place or in_place figures";
   }
 }
 

@@ -69,13 +69,14 @@ bool has_extension(const fs::path& path, const std::set<std::string>& extensions
   return extensions.contains(lower_case(path.extension().string()));
 }
 
+bool is_packed(const fs::path& path) { return has_extension(path, {".gz", ".tgz", ".zip", ".xz", ".zst", ".bz2"}); }
+
 /// Returns why the file is no log, or nothing if it was added.
 std::string add_file(Importer& importer, const LogFile& file) {
   std::error_code error;
   // Opening a pipe that merely lies in a folder would wait for ever.
   if (file.in_folder && !fs::is_regular_file(file.path, error)) return "it is not a regular file";
-  if (has_extension(file.path, {".gz", ".tgz", ".zip", ".xz", ".zst", ".bz2"}))
-    return "it is compressed; unpack it first";
+  if (is_packed(file.path)) return "it is compressed; unpack it first";
   std::string text;
   try {
     text = read_text_file(file.path, kLargestLog);
@@ -106,7 +107,7 @@ Run import_logs(const std::vector<fs::path>& paths, std::optional<Collective> co
     if (!file.in_folder) throw UsageError(refusal(cause));
     if (first_refusal.empty()) first_refusal = refusal(cause);
     // A job that never started leaves such a file, with nothing in it or only the launcher's complaint.
-    if (has_extension(file.path, {".log", ".out"})) {
+    if (has_extension(file.path, {".log", ".out"}) || is_packed(file.path)) {
       importer.add_gap(fmt::format("{} gives no result: {}", file.name, cause));
     } else {
       importer.add_notice(fmt::format("{} is left out: {}", file.name, cause));

@@ -67,7 +67,9 @@ struct Sweep {
   bool shows_largest_error = false;  // before 2022, in place of the number of wrong elements
   std::vector<Row> rows;
   std::optional<int64_t> failed_checks;  // from the footer, so empty if the run did not get there
-  std::string failure;                   // the first line that says that it failed, or that cannot be read
+  std::string failure;                   // the first line that says that it failed
+  std::string damage;                    // the first row that cannot be read
+  std::string rank_gap;                  // the first place where the list of ranks is not whole
   std::string complaint;                 // the first that may explain a stop, but that good runs print too
 };
 

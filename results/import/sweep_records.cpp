@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <regex>
 
 #include "core/text.hpp"
 #include "results/import/naming.hpp"
@@ -119,15 +120,27 @@ class Converter {
   int ranks_;
 };
 
-/// Empty if the sweep ran to its end.
+/// Empty if the sweep ran to its end. `omission_in` knows the causes that are the log's by their words.
 std::string why_it_failed(const Sweep& sweep) {
   if (!sweep.failure.empty()) return sweep.failure;
+  if (!sweep.failed_checks && !sweep.complaint.empty()) return sweep.complaint;
+  if (!sweep.rank_gap.empty()) return sweep.rank_gap;
+  if (!sweep.damage.empty()) return sweep.damage;
   if (sweep.failed_checks) return sweep.rows.empty() ? "the run ended without a row" : "";
-  if (!sweep.complaint.empty()) return sweep.complaint;
   return fmt::format("the run stops after {}, with no footer and no error message", counted(sweep.rows.size(), "row"));
 }
 
 }  // namespace
+
+Omission omission_in(const Record& record) {
+  static const std::regex kRanks(R"(^(line \d+ has rank \d+ where|the rank on line \d+ is cut short))");
+  static const std::regex kRows(
+      R"(^(the run stops after [1-9]|the row on line \d+ is cut short|line \d+ cannot be read|a result lacks its))");
+  if (record.basis != Basis::kImported || record.status != Status::kError) return Omission::kNone;
+  const std::string start = record.reason.substr(0, kLongestQuote);
+  if (std::regex_search(start, kRanks)) return Omission::kRanks;
+  return std::regex_search(start, kRows) ? Omission::kRows : Omission::kNone;
+}
 
 std::vector<Record> records_of(const Sweep& sweep, Collective collective, const Sweep* model) {
   const Converter converter(sweep, collective);

@@ -11,4 +11,9 @@ namespace rankbench::nccl_tests {
 /// finished sweep that was started alike, or null.
 std::vector<Record> records_of(const Sweep& sweep, Collective collective, const Sweep* model);
 
+/// What a log lacks, where that is the cause of an error: it is then missing evidence, and no sign of bad hardware.
+/// With ranks missing, the log's other records are not of the group that they name.
+enum class Omission { kNone, kRows, kRanks };
+Omission omission_in(const Record& record);
+
 }  // namespace rankbench::nccl_tests

@@ -49,13 +49,16 @@ class TextLogReader {
     return sweeps_.back();
   }
 
-  void fail(const std::string& cause) {
-    if (sweeps_.back().failure.empty()) sweeps_.back().failure = cause;
+  void note(std::string Sweep::*first, const std::string& cause) {
+    if ((sweeps_.back().*first).empty()) sweeps_.back().*first = cause;
   }
+
+  void fail(const std::string& cause) { note(&Sweep::failure, cause); }
 
   /// For when the table goes on, so that the last row will get no more.
   void close_row() {
-    if (open_row_line_ > 0) fail(fmt::format("the row on line {} is cut short or cannot be read", open_row_line_));
+    if (open_row_line_ > 0)
+      note(&Sweep::damage, fmt::format("the row on line {} is cut short or cannot be read", open_row_line_));
     open_row_line_ = 0;
   }
 
@@ -68,7 +71,7 @@ class TextLogReader {
     } else if (open_row_line_ > 0 && continue_row(sweeps_.back().rows.back(), cells, columns_)) {
       if (sweeps_.back().rows.back().timings.size() == 2) open_row_line_ = 0;
     } else if ((part_ == Part::kRanks || part_ == Part::kTable) && resembles_row(cells)) {
-      fail(fmt::format("line {} cannot be read as a row: {}", line_number_, as_text(cells)));
+      note(&Sweep::damage, fmt::format("line {} cannot be read as a row: {}", line_number_, as_text(cells)));
     } else {
       return false;
     }
@@ -104,9 +107,11 @@ class TextLogReader {
     std::optional<RankLine> rank = read_rank_line(words);
     if (!number || !(rank || number_after(words, "pid"))) return;
     Sweep& sweep = enter(Part::kRanks, *number != 0);
-    if (!rank) return fail(fmt::format("the rank on line {} is cut short or cannot be read", line_number_));
+    if (!rank)
+      return note(&Sweep::rank_gap, fmt::format("the rank on line {} is cut short or cannot be read", line_number_));
     if (*number != std::ssize(sweep.ranks)) {
-      fail(fmt::format("line {} has rank {} where rank {} should be", line_number_, *number, sweep.ranks.size()));
+      note(&Sweep::rank_gap,
+           fmt::format("line {} has rank {} where rank {} should be", line_number_, *number, sweep.ranks.size()));
     }
     hosts_.insert(rank->host);
     sweep.ranks.push_back(std::move(*rank));

@@ -66,9 +66,14 @@ void add_verdict_details(const Report& report, const Verdict& verdict, Markup& o
   } else if (!verdict.findings.empty()) {
     out.paragraph(kNoneToExclude);
   }
+  if (!verdict.resume.empty()) {
+    out.heading(3, kToResume);
+    out.command(verdict.resume);
+  }
   add_findings("Findings", verdict.findings, report, out);
   add_list("Missing", verdict.missing, out);
   add_findings("Warnings", verdict.warnings, report, out);
+  add_list("Cleared", describe_cleared(verdict), out);
   add_list("Not covered", verdict.not_covered, out);
 }
 
@@ -98,10 +103,10 @@ void add_winners(const Report& report, Markup& out) {
 void compose_answer(const Report& report, Markup& out) {
   const Run& run = report.run;
   const std::string outcome = join(describe_outcome(run, report.cases.size(), report.ranks), ". ");
-  const bool leads_with_decode = !report.verdict && run.info.outcome == Outcome::kPass;
+  const bool leads_with_decode = !run.verdict && run.info.outcome == Outcome::kPass;
   if (leads_with_decode) add_winners(report, out);
-  if (report.verdict) {
-    out.banner(report.verdict->status, verdict_headline(*report.verdict), describe_origin(run));
+  if (run.verdict) {
+    out.banner(run.verdict->status, verdict_headline(*run.verdict), describe_origin(run));
   } else {
     out.banner(run.info.outcome, outcome, describe_origin(run));
   }
@@ -109,10 +114,9 @@ void compose_answer(const Report& report, Markup& out) {
   if (leads_with_decode)
     out.paragraph("A pass says that the results were right, not that they were fast: rankbench judge decides that.");
   std::vector<std::string> notes = run.info.notices;
-  if (report.verdict) {
-    add_verdict_details(report, *report.verdict, out);
-    notes.insert(notes.end(), report.verdict->notes.begin(), report.verdict->notes.end());
-    if (!run.verdict) notes.emplace_back("the run holds no verdict; this is the one that rankbench judge gives");
+  if (run.verdict) {
+    add_verdict_details(report, *run.verdict, out);
+    notes.insert(notes.end(), run.verdict->notes.begin(), run.verdict->notes.end());
   }
   if (!leads_with_decode) add_winners(report, out);
   add_list("Wrong, failed or skipped", list_problems(report.cases, report.ranks), out);

@@ -122,9 +122,8 @@ std::string render_html(const Report& report) {
   Html evidence;
   compose_answer(report, answer);
   compose_evidence(report, evidence);
-  const Outcome outcome = report.verdict ? report.verdict->status : report.run.info.outcome;
   const std::string title = fmt::format("{}{}: rankbench, {}", report.run.info.drill.empty() ? "" : "Drill, ",
-                                        upper_case(name_of(outcome)), describe_hardware(report.run));
+                                        upper_case(name_of(report.run.info.outcome)), describe_hardware(report.run));
   return fmt::format(kPage, fmt::arg("title", escape(title)), fmt::arg("style", files_ending(".css")),
                      fmt::arg("answer", answer.text()), fmt::arg("evidence", evidence.text()),
                      fmt::arg("data", page_data(report)), fmt::arg("script", files_ending(".js")));

@@ -168,7 +168,7 @@ std::string page_data(const Report& report) {
   Json data = {{"drill", !report.run.info.drill.empty()},
                {"device", ran_on_gpus(report.run) ? "GPU" : "rank"},
                {"ranks", ranks_of(report.run)},
-               {"flagged", flagged_cases(report.verdict)},
+               {"flagged", flagged_cases(report.run.verdict)},
                {"soaks", soaks_of(report)},
                {"decode", Json::array()},
                {"series", Json::array()}};

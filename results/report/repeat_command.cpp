@@ -9,19 +9,6 @@
 namespace rankbench {
 namespace {
 
-/// The run's own folder would be refused.
-std::vector<std::string> words_without_out(const std::vector<std::string>& command) {
-  std::vector<std::string> words;
-  for (size_t i = 0; i < command.size(); ++i) {
-    if (command[i] == "--out") {
-      ++i;
-    } else if (!command[i].starts_with("--out=")) {
-      words.push_back(shell_word(command[i]));
-    }
-  }
-  return words;
-}
-
 /// NAME=VALUE for each of NCCL's settings that all ranks had alike.
 std::vector<std::string> nccl_settings(const Run& run) {
   std::vector<std::string> settings;
@@ -56,10 +43,22 @@ std::string launcher_of(const Run& run) {
 
 }  // namespace
 
+std::vector<std::string> words_without(const std::vector<std::string>& command, const std::vector<std::string>& flags) {
+  std::vector<std::string> words;
+  for (size_t i = 0; i < command.size(); ++i) {
+    if (std::ranges::count(flags, command[i]) > 0) {
+      ++i;
+    } else if (std::ranges::count(flags, command[i].substr(0, command[i].find('='))) == 0) {
+      words.push_back(shell_word(command[i]));
+    }
+  }
+  return words;
+}
+
 std::string repeat_command(const Run& run) {
   const std::vector<std::string>& command = run.info.command;
   if (command.size() < 2 || run.ranks.empty()) return "";
-  std::vector<std::string> words = words_without_out(command);
+  std::vector<std::string> words = words_without(command, {"--out"});  // The run's own folder would be refused.
   if (command[1] == "import" || command[1] == "report") return join(words, " ");
   if (const std::vector<std::string> settings = nccl_settings(run); !settings.empty()) {
     words.insert(words.begin(), "env " + join(settings, " "));

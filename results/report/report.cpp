@@ -2,10 +2,9 @@
 
 namespace rankbench {
 
-Report::Report(const Run& subject, std::string path, const std::optional<Verdict>& judged)
+Report::Report(const Run& subject, std::string path)
     : run(subject),
       file(std::move(path)),
-      verdict(run.verdict ? run.verdict : judged),
       ranks(run.ranks),
       cases(group_by_case(run.results)),
       summaries(summarize_cases(cases, ranks)),

@@ -10,12 +10,10 @@ namespace rankbench {
 
 /// A run, and what is worked out from it once for every part of a report. It points into the run.
 struct Report {
-  /// `judged` is for a run that has no verdict of its own.
-  Report(const Run& subject, std::string path, const std::optional<Verdict>& judged = std::nullopt);
+  Report(const Run& subject, std::string path);
 
   const Run& run;
   std::string file;
-  std::optional<Verdict> verdict;
   RankIndex ranks;
   std::vector<CaseRecords> cases;
   std::vector<CaseSummary> summaries;
@@ -36,6 +34,9 @@ std::string citation_of(const Run& run, const std::string& file);
 
 /// A shell command that makes the run again, in a new folder. Empty if the run does not say how it was made.
 std::string repeat_command(const Run& run);
+
+/// A command's words for a shell, less these flags and their values.
+std::vector<std::string> words_without(const std::vector<std::string>& command, const std::vector<std::string>& flags);
 
 void write_csv(std::ostream& out, const Run& run);
 

@@ -1,8 +1,8 @@
 #include <set>
 
 #include "acceptance/catalogue.hpp"
-#include "acceptance/criteria.hpp"
-#include "acceptance/plan.hpp"
+#include "acceptance/judge/criteria.hpp"
+#include "acceptance/plan/plan.hpp"
 #include "acceptance/shipped.hpp"
 #include "tests/support/text.hpp"
 
@@ -34,11 +34,11 @@ TEST(CriteriaFile, ChangesOnlyWhatItNamesAndItsFloorsComeFirst) {
   EXPECT_DOUBLE_EQ(criteria.peers.fail, 0.12);
   EXPECT_DOUBLE_EQ(criteria.peers.warn, 0.035);
   const DeviceInfo h100{"cuda", "NVIDIA H100 80GB HBM3"};
-  EXPECT_EQ(criteria.floor_for(h100, "bandwidth/read", 1, 1, 0)->rate.fail, 3e12);
-  EXPECT_EQ(criteria.floor_for(h100, "bandwidth/copy", 1, 1, 0)->rate.fail, 2.61e12);
-  EXPECT_NE(criteria.floor_for(h100, "collective/alltoall/f32/1073741824", 2, 2, 1 << 30), nullptr);
-  EXPECT_EQ(criteria.floor_for(h100, "collective/alltoall/f32/1024", 2, 2, 1024), nullptr);
-  EXPECT_EQ(criteria.floor_for({"cuda", "NVIDIA H200 NVL"}, "bandwidth/copy", 1, 1, 0), nullptr);
+  EXPECT_EQ(criteria.floors_for(h100, "bandwidth/read", 1, 1, 0).at(0)->fail, 3e12);
+  EXPECT_EQ(criteria.floors_for(h100, "bandwidth/copy", 1, 1, 0).at(0)->fail, 2.61e12);
+  EXPECT_EQ(criteria.floors_for(h100, "collective/alltoall/f32/1073741824", 2, 2, 1 << 30).size(), 1);
+  EXPECT_EQ(criteria.floors_for(h100, "collective/alltoall/f32/1024", 2, 2, 1024).size(), 0);
+  EXPECT_TRUE(criteria.floors_for({"cuda", "NVIDIA H200 NVL"}, "bandwidth/copy", 1, 1, 0).at(0)->of_peak);
 }
 
 TEST(CriteriaFile, MistakesAreRefusedWithTheirLine) {
@@ -57,6 +57,16 @@ TEST(CriteriaFile, MistakesAreRefusedWithTheirLine) {
                 {floor + "fail = '2,8 TB/s'", "line 4: 'fail' must be bytes"},
                 {floor + "fail = 2333", "line 4: 'fail' must be bytes"},
                 {floor, "line 2: a floor needs"},
+                {floor + "fail = '60%'\nwarn = '3 TB/s'", "line 5: 'warn' must be a percentage"},
+                {"[network]\nwarn = '40%'", "line 2: 'warn' is under 'fail'"},
+                {"[[expect]]\necc = 'yes'", R"(line 2: 'ecc' must be "on" or "off")"},
+                {"[[expect]]\nports = 8\nport_rate = '400 GB/s'", "line 3: 'port_rate' must be bits (not bytes)"},
+                {"[[expect]]\nport_rate = '400 Gb/s'", "line 2: 'port_rate' needs 'ports'"},
+                {"[[expect]]\npower_limit = 700", "line 2: 'power_limit' must be a power"},
+                {"[[expect]]\nnvlink = 18", "line 2: unknown key 'nvlink'"},
+                {"[[waive]]\nhost = 'n1'", "line 1: 'reason' is missing"},
+                {"[[waive]]\nreason = 'all'", "line 1: a waiver needs a 'gpu'"},
+                {"[[waive]]\nhost = 'n1'\nreason = 'a'\nrule = 'slow'", "line 4: 'rule' takes floor,"},
                 {"[[floor]]\ncase = 'gemm/*'\nfail = '1 TB/s'", "line 3: 'fail' must be operations"},
                 {"[[floor]]\ncase = 'bandwidth/raed'\nfail = '1 TB/s'", "line 2: unknown case 'bandwidth/raed'"},
                 {"[[floor]]\ncase = 'collective/allreduse/*'\nfail = '1 TB/s'", "line 2: unknown case"}}) {
@@ -65,7 +75,7 @@ TEST(CriteriaFile, MistakesAreRefusedWithTheirLine) {
 }
 
 TEST(CriteriaFile, TheShippedFloorsNameRealCasesAndNoneIsAcrossNodes) {
-  for (const Floor& floor : criteria_from(std::string(shipped_files().at("criteria.toml"))).floors) {
+  for (const Floor& floor : criteria_from(std::string(shipped_files().at("judge/criteria.toml"))).floors) {
     EXPECT_NE(floor.source, "mine.toml");
     EXPECT_TRUE(floor.nodes == 1 || !floor.name.starts_with("collective")) << floor.name;
   }

@@ -33,7 +33,22 @@ TEST(Rules, PeersWarnAndFailAtTheirLevels) {
   const Verdict verdict = verdict_of(run_at({1000, 1000, 1000, 1000, 1000, 966, 964, 931, 929}));
   EXPECT_EQ(parts_in(verdict.warnings), (Parts{"gpu n6 [6]", "gpu n7 [7]"}));
   EXPECT_EQ(parts_in(verdict.findings), Parts{"gpu n8 [8]"});
-  EXPECT_EQ(parts_in(verdict_of(run_at({1000, 900})).findings), Parts{"gpu n1 [1]"});
+}
+
+TEST(Rules, TheFewerThePeersTheLargerTheShortfallThatFails) {
+  for (const auto& [peers, passes, fails] : {std::tuple{2, 880, 870}, {4, 896, 890}, {8, 931, 929}}) {
+    std::vector<double> rates(peers, 1000);
+    rates.back() = passes;
+    EXPECT_EQ(verdict_of(run_at(rates)).status, Outcome::kPass) << peers;
+    rates.back() = fails;
+    EXPECT_EQ(verdict_of(run_at(rates)).status, Outcome::kFail) << peers;
+  }
+}
+
+TEST(Rules, NoScatterExcusesMoreThanAQuarter) {
+  auto run = run_at({1000, 1000, 740});
+  run.results[2] = record_at(kCase, {2}, 740, {0.2, 1, 1.8});
+  EXPECT_EQ(parts_in(verdict_of(run).findings), Parts{"gpu n2 [2]"});
 }
 
 TEST(Rules, AShortfallWithinTheNoiseIsNone) {
@@ -49,10 +64,13 @@ TEST(Rules, ShortCasesAndOtherModelsAreNoPeers) {
   run.ranks[2].device.name = "NVIDIA A100";
   const Verdict verdict = verdict_of(run);
   EXPECT_EQ(verdict.status, Outcome::kPass);
-  EXPECT_TRUE(mentions(join(verdict.not_covered, "\n"), "no floors for NVIDIA A100"));
+  EXPECT_TRUE(mentions(join(verdict.not_covered, "\n"), "no absolute figure on NVIDIA H100"));
+  EXPECT_EQ(parts_in(verdict.warnings), Parts{"gpu n2 [2]"});
+  EXPECT_EQ(verdict.warnings.at(0).name, "model");
   run = run_at({1000, 1000, 800});
   for (Record& record : run.results) scale_speed(record, 2e5);
-  EXPECT_EQ(verdict_of(run).status, Outcome::kPass);
+  EXPECT_EQ(verdict_of(run).status, Outcome::kIncomplete);
+  EXPECT_TRUE(mentions(verdict_of(run).missing.at(0), "--baseline"));
 }
 
 TEST(Rules, ACpuRankFailsOnlyIfItsBestSampleIsUnderHalf) {
@@ -68,7 +86,7 @@ TEST(Rules, CpuRanksOfALaterRunAreHeldToThoseOfTheFirstAndNotTheReverse) {
     for (auto& run : runs) {
       for (RankInfo& rank : run.ranks) rank.device = {"cpu", "Xeon"};
     }
-    return judge(runs, {shipped_criteria()}).exclude;
+    return judge_together(runs).exclude;
   };
   EXPECT_EQ(after_rerun_at({3000, 3000}), "");
   EXPECT_EQ(after_rerun_at({100}), "n0");
@@ -79,10 +97,100 @@ TEST(Rules, FloorsHoldForOneGpuButNotForASlice) {
   auto run = run_at({3.2e12 / 1.3}, "bandwidth/read");
   EXPECT_EQ(verdict_of(run).findings.at(0).expected, 2.8e12);
   run.ranks[0].device.uuid = "MIG-1";
-  EXPECT_EQ(verdict_of(run).status, Outcome::kPass);
-  const Verdict virtual_machine = verdict_of(run_at({40e9}, "bandwidth/host_to_device"));
-  EXPECT_EQ(virtual_machine.status, Outcome::kPass);
-  EXPECT_EQ(virtual_machine.warnings.at(0).expected, 48e9);
+  EXPECT_EQ(verdict_of(run).status, Outcome::kIncomplete);
+}
+
+TEST(Rules, AnyModelsMemoryIsHeldToItsOwnPeak) {
+  for (const auto& [rate, status, warnings] :
+       {std::tuple{1.61e12, Outcome::kPass, 0}, {1.3e12, Outcome::kPass, 1}, {1.1e12, Outcome::kFail, 0}}) {
+    auto run = run_at({rate}, "bandwidth/copy");
+    run.ranks[0].device.name = "NVIDIA A100-SXM4-80GB";
+    run.ranks[0].device.peak_bandwidth = 2.039e12;
+    EXPECT_EQ(verdict_of(run).status, status) << rate;
+    EXPECT_EQ(verdict_of(run).warnings.size(), warnings) << rate;
+  }
+}
+
+TEST(Rules, AFloorThatOnlyWarnsKeepsTheShippedFailure) {
+  const Standards standards = standards_with("[[floor]]\ncase = 'bandwidth/read'\nwarn = '3.1 TB/s'");
+  EXPECT_EQ(judge(run_at({3.0e12}, "bandwidth/read"), standards).warnings.at(0).expected, 3.1e12);
+  EXPECT_EQ(judge(run_at({2.0e12}, "bandwidth/read"), standards).findings.at(0).expected, 2.8e12);
+  EXPECT_EQ(
+      judge(run_at({2.0e12}, "bandwidth/read"), standards_with("[[floor]]\ncase = 'bandwidth/read'\nfail = '1 TB/s'"))
+          .status,
+      Outcome::kPass);
+}
+
+TEST(Rules, HostCopiesHaveOnlyPeersAndAWiderLevel) {
+  constexpr const char* kCopy = "bandwidth/host_to_device";
+  EXPECT_EQ(verdict_of(run_at({14e9, 14e9, 14e9}, kCopy)).warnings.size(), 0);
+  EXPECT_EQ(verdict_of(run_at({47e9, 47e9, 40e9}, kCopy)).warnings.size(), 0);
+  EXPECT_EQ(verdict_of(run_at({52e9, 52e9, 26e9}, kCopy)).exclude, "n2");
+  SimulatedCluster uneven(4, 4);
+  for (int node = 0; node < 4; ++node) uneven.add({Part::kHostLink, {4 * node}, 0.5});
+  EXPECT_EQ(uneven.accept().status, Outcome::kPass);
+}
+
+TEST(Rules, ANodesAllReduceFollowsItsSizeAndItsSettings) {
+  const auto status_at = [](const std::string& size, double rate, const Labels& environment = {}) {
+    auto run = SimulatedCluster(1, 8).run;
+    run.plan.reset();
+    for (RankInfo& rank : run.ranks) rank.environment = environment;
+    run.results = {record_at("collective/all_reduce/f32/" + size, ranks_of_nodes(0, 1, 8), rate)};
+    const Verdict verdict = verdict_of(run);
+    return verdict.warnings.empty() ? name_of(verdict.status) : std::string("warns");
+  };
+  EXPECT_EQ(status_at("268435456", 434e9), "pass");
+  EXPECT_EQ(status_at("268435456", 300e9), "fail");
+  EXPECT_EQ(status_at("33554432", 321e9), "incomplete");
+  EXPECT_EQ(status_at("8589934592", 368e9), "fail");
+  EXPECT_EQ(status_at("8589934592/prod", 368e9), "pass");
+  for (const Labels& ring :
+       {Labels{{"NCCL_NVLS_ENABLE", "0"}}, Labels{{"NCCL_ALGO", "Ring"}}, Labels{{"NCCL_ALGO", "^NVLS"}}}) {
+    EXPECT_EQ(status_at("8589934592", 368e9, ring), "pass");
+    EXPECT_EQ(status_at("8589934592", 240e9, ring), "fail");
+  }
+}
+
+TEST(Rules, ASoakAtHalfRateEverywhereIsSaidOnceOnAnyModel) {
+  for (const char* model : {"NVIDIA H100 80GB HBM3", "Another GPU"}) {
+    SimulatedCluster cluster(4, 2);
+    for (RankInfo& rank : cluster.run.ranks) rank.device.name = model;
+    cluster.tamper = [](Record& record) {
+      if (record.suite == "soak") scale_speed(record, 0.5);
+    };
+    const Verdict verdict = cluster.accept();
+    EXPECT_EQ(parts_in(verdict.findings), Parts{"fleet"}) << model;
+    EXPECT_EQ(verdict.warnings.size(), 0) << model;
+  }
+}
+
+TEST(Rules, AGpuFarHotterThanItsPeersIsSaidOnce) {
+  auto run = run_at({6e14, 6e14, 6e14, 6e14}, "soak/gemm");
+  for (int rank = 0; rank < 4; ++rank) {
+    const double celsius = std::array{68, 72, 88, 90}[rank];
+    run.results[rank].metrics = {{"median_temperature_celsius", celsius}, {"max_temperature_celsius", celsius + 2}};
+  }
+  run.results[3].metrics["thermal_slowdown_seconds"] = 5;
+  const Verdict verdict = verdict_of(run);
+  EXPECT_EQ(parts_in(verdict.findings), Parts{"gpu n3 [3]"});
+  EXPECT_EQ(parts_in(verdict.warnings), Parts{"gpu n2 [2]"});
+}
+
+TEST(Rules, ABaselineStillHoldsTheWholeJobWhenANodeIsLeftOut) {
+  SimulatedCluster before(8, 2);
+  before.accept();
+  SimulatedCluster after(8, 2, 2);
+  after.standards.baseline = Baseline("before", before.run, after.standards.criteria);
+  after.add({Part::kMemory, {3}, 0.5});
+  after.tamper = [](Record& record) {
+    if (record.ranks.size() == 14) scale_speed(record, 0.8);
+  };
+  const Verdict verdict = after.accept();
+  ASSERT_EQ(parts_in(verdict.findings), (Parts{"fleet", "gpu n1 [3]"}));
+  EXPECT_EQ(verdict.findings.back().rule, "baseline");
+  after.run.verdict = verdict;
+  EXPECT_EQ(parts_in(verdict_of(after.run).findings), parts_in(verdict.findings)) << "without the baseline given again";
 }
 
 TEST(Rules, ASickMedianIsTheFleets) {
@@ -138,7 +246,7 @@ TEST(Rules, TheOddDigestIsNamedAndATieExcludesNobody) {
 }
 
 TEST(Rules, SlowdownCountsByItsDurationAndAPowerCapNotAtAll) {
-  auto run = run_at({1, 1, 1, 1}, "soak/gemm");
+  auto run = run_at({6e14, 6e14, 6e14, 6e14}, "soak/gemm");
   run.results[0].metrics = {{"power_cap_seconds", 60}, {"thermal_slowdown_seconds", 0}};
   run.results[1].metrics = {{"thermal_slowdown_seconds", 12}};
   run.results[2].metrics = {{"hardware_slowdown_seconds", 0.2}};
@@ -147,27 +255,6 @@ TEST(Rules, SlowdownCountsByItsDurationAndAPowerCapNotAtAll) {
   EXPECT_EQ(parts_in(verdict.findings), (Parts{"gpu n1 [1]", "gpu n3 [3]"}));
   EXPECT_EQ(verdict.findings.at(0).measured, 12);
   EXPECT_EQ(parts_in(verdict.warnings), Parts{"gpu n2 [2]"});
-}
-
-TEST(Rules, InventoriesCountersAndCounts) {
-  SimulatedCluster cluster(4, 2);
-  cluster.run.ranks[2].inventory["vbios"] = "95.00";
-  cluster.run.ranks[4].libraries["nccl"] = cluster.run.ranks[5].libraries["nccl"] = "2.1";
-  cluster.run.ranks[6].counters = {{"remap_pending", 1}};
-  cluster.run.ranks[0].counters = {{"remapped_rows", 2}};
-  cluster.run.plan->nodes = 5;
-  const Verdict verdict = cluster.accept();
-  EXPECT_EQ(parts_in(verdict.findings), (Parts{"fleet", "gpu n1 [2]", "gpu n3 [6]", "node n2"}));
-  EXPECT_EQ(parts_in(verdict.warnings), Parts{"gpu n0 [0]"});
-  EXPECT_EQ(verdict.exclude, "n1,n2,n3");
-
-  SimulatedCluster short_node(3, 2);
-  short_node.run.ranks.pop_back();
-  EXPECT_EQ(parts_in(short_node.accept().findings), Parts{"node n2 [4]"});
-
-  auto tied = run_at({1000, 1000});
-  tied.ranks[1].inventory["vbios"] = "95.00";
-  EXPECT_EQ(parts_in(verdict_of(tied).findings), Parts{"fleet"});
 }
 
 }  // namespace

@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include "acceptance/case_names.hpp"
-#include "acceptance/plan.hpp"
+#include "acceptance/catalogue.hpp"
+#include "acceptance/plan/plan.hpp"
 #include "core/random.hpp"
 #include "core/text.hpp"
 
@@ -24,9 +25,9 @@ struct Behaviour {
 constexpr double kBetweenRoutes = 0.008;
 constexpr double kBetweenAttempts = 0.003;
 
-Behaviour behaviour_of(const std::string& name, bool across_nodes) {
+Behaviour behaviour_of(const std::string& name, int nodes, int ranks) {
   const std::string_view suite = suite_of(name);
-  if (across_nodes) return {Part::kRail, 48e9, 0.003, 0.01};
+  if (nodes > 1) return {Part::kRail, ranks == 2 ? 38e9 : 40e9 * ranks / nodes, 0.003, 0.01};
   if (is_collective(name) || suite == "p2p") return {Part::kNvlink, 481e9, 0.002, 0.005};
   if (name.find("host") != std::string::npos) return {Part::kHostLink, 53e9, 0.01, 0.04};
   if (suite == "gemm" || suite == "soak")
@@ -52,10 +53,16 @@ SimulatedCluster::SimulatedCluster(int nodes, int gpus, uint64_t seed, const std
     run.ranks.push_back({.rank = rank,
                          .host = fmt::format("n{}", rank / gpus),
                          .local_rank = rank % gpus,
-                         .device = {"cuda", "NVIDIA H100 80GB HBM3", fmt::format("GPU-{}", rank)},
+                         .device = {"cuda", "NVIDIA H100 80GB HBM3", fmt::format("GPU-{}", rank), rank % gpus},
                          .libraries = {{"mpi", "4.1"}},
                          .environment = {{"SLURM_JOB_ID", "1"}},
-                         .inventory = {{"vbios", "96.00"}},
+                         .inventory = {{"vbios", "96.00"},
+                                       {"infiniband", fmt::format("{} active at 400 Gb/sec (4X NDR)", gpus)},
+                                       {"ecc", "on"},
+                                       {"nvlinks_up", "18"},
+                                       {"pcie_generation", "5"},
+                                       {"pcie_width", "x16"},
+                                       {"power_limit", "700 W"}},
                          .counters = {{"ecc_uncorrected", 0}}});
   }
 }
@@ -68,7 +75,9 @@ void SimulatedCluster::add(const Fault& fault) {
 }
 
 Record SimulatedCluster::record_of(const std::string& name, const Ranks& group, int attempt) {
-  const Behaviour behaviour = behaviour_of(name, group.front() / gpus_ != group.back() / gpus_);
+  std::set<int> nodes;
+  for (const int rank : group) nodes.insert(rank / gpus_);
+  const Behaviour behaviour = behaviour_of(name, static_cast<int>(nodes.size()), static_cast<int>(group.size()));
   const uint64_t key = random_bits(seed_, static_cast<uint64_t>(behaviour.part));
   double speed = 2;
   for (const int rank : group) {
@@ -97,10 +106,15 @@ Record SimulatedCluster::record_of(const std::string& name, const Ranks& group, 
   }
   record.seconds = summarize(record.samples);
   if (record.suite == "digest") record.params.values["digest"] = "0123";
+  if (is_soak(name)) {
+    record.params.values["seconds"] = std::ranges::find(run.plan->cases, name, &RequiredCase::name)->seconds;
+    record.metrics = {{"thermal_slowdown_seconds", 0}, {"median_temperature_celsius", 70}};
+  }
   return record;
 }
 
-void SimulatedCluster::measure(const std::string& name, const Groups& groups, int attempt) {
+void SimulatedCluster::measure(const std::string& name, const Groups& groups, int attempt, bool alone) {
+  running = groups;
   for (const Ranks& group : groups) {
     Groups reporters;
     for (const int rank : group) {
@@ -108,6 +122,7 @@ void SimulatedCluster::measure(const std::string& name, const Groups& groups, in
     }
     for (const Ranks& ranks : reporters.empty() ? Groups{group} : reporters) {
       Record& record = run.results.emplace_back(record_of(name, ranks, attempt));
+      if (alone) record.params.values[kAlone] = true;
       if (tamper) tamper(record);
     }
   }
@@ -120,10 +135,28 @@ Verdict SimulatedCluster::accept() {
       if (std::ranges::adjacent_find(ranks) != ranks.end())
         throw std::logic_error("a rank is in two groups of a round");
       retest_rounds += round.attempt > 1 ? 1 : 0;
-      measure(run.plan->cases.at(round.item).name, round.groups, round.attempt);
+      measure(run.plan->cases.at(round.item).name, round.groups, round.attempt, round.alone);
     }
   }
   return judge(run, standards);
+}
+
+Verdict judge_together(const std::vector<Run>& runs, const Standards& standards) {
+  std::vector<NamedRun> named;
+  named.reserve(runs.size());
+  for (const Run& run : runs) named.push_back({fmt::format("run{}", named.size()), run});
+  put_in_order(named);
+  return merge_and_judge(std::move(named), standards).verdict.value();
+}
+
+Standards standards_with(const std::string& criteria) {
+  return {read_criteria({"mine.toml", criteria}, case_names({}))};
+}
+
+Ranks ranks_of_nodes(int first, int count, int gpus) {
+  Ranks ranks(static_cast<size_t>(count) * gpus);
+  std::iota(ranks.begin(), ranks.end(), first * gpus);
+  return ranks;
 }
 
 void scale_speed(Record& record, double factor) {

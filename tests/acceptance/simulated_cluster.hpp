@@ -4,8 +4,8 @@
 #include <functional>
 #include <random>
 
-#include "acceptance/judge.hpp"
-#include "acceptance/schedule.hpp"
+#include "acceptance/judge/judge.hpp"
+#include "acceptance/plan/schedule.hpp"
 
 namespace rankbench::acceptance {
 
@@ -28,11 +28,12 @@ class SimulatedCluster {
   Verdict accept();
 
   /// Adds one record for each group.
-  void measure(const std::string& name, const Groups& groups, int attempt = 1);
+  void measure(const std::string& name, const Groups& groups, int attempt = 1, bool alone = false);
 
   Run run;
   Standards standards{shipped_criteria()};
   std::function<void(Record&)> tamper;  // for faults that `Fault` cannot describe
+  Groups running;                       // the groups that are being measured at once
   double glitch_chance = 0;             // that a result is slow once, for no lasting reason
   int retest_rounds = 0;
 
@@ -45,6 +46,14 @@ class SimulatedCluster {
   std::mt19937_64 random_;
   std::map<std::pair<Part, int>, double> speeds_;
 };
+
+/// Of runs that are named "run0", "run1" and so on.
+Verdict judge_together(const std::vector<Run>& runs, const Standards& standards = {shipped_criteria()});
+
+/// The shipped criteria, with these changes.
+Standards standards_with(const std::string& criteria);
+
+Ranks ranks_of_nodes(int first, int count, int gpus);
 
 /// Changes a record's times and rates.
 void scale_speed(Record& record, double factor);

@@ -1,5 +1,6 @@
-// The real schedule and verdict on 512 nodes. RANKBENCH_SIMULATIONS=200 makes it the full 200 trials.
+// The real schedule and verdict on fleets of 2 to 512 nodes. RANKBENCH_SIMULATIONS=200 makes it the full 200 trials.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -23,13 +24,15 @@ int count_trials() {
   return static_cast<int>(parse_integer(text != nullptr ? text : "").value_or(1));
 }
 
-Ranks node_ranks(int node) {
-  Ranks ranks(kGpus);
-  std::iota(ranks.begin(), ranks.end(), node * kGpus);
-  return ranks;
+/// Healthy host copies differ by up to 23%, so a fault there is a link of half the width or worse.
+double draw_speed(Part part, std::mt19937_64& random) {
+  std::uniform_real_distribution<double> uniform;
+  const double most = part == Part::kHostLink ? 0.5 : 0.85;
+  if (part >= Part::kNvlink && uniform(random) < 0.1) return 0;
+  return uniform(random) < 1.0 / 3 ? most : most - (most - 0.1) * uniform(random);
 }
 
-/// Up to 5% each of the GPUs, the rails and the nodes. A third are slow by exactly 15%, and a tenth of the links hang.
+/// Up to 5% each of the GPUs, the rails and the nodes. A third are as mild as can be, and a tenth of the links hang.
 std::vector<Fault> draw_faults(int nodes, uint64_t seed) {
   std::mt19937_64 random(~seed);
   std::uniform_real_distribution<double> uniform;
@@ -41,9 +44,7 @@ std::vector<Fault> draw_faults(int nodes, uint64_t seed) {
     places.resize(static_cast<size_t>(std::ceil(0.05 * uniform(random) * static_cast<double>(places.size()))));
     for (const int place : places) {
       const Part part = parts[random() % parts.size()];
-      const bool hangs = part >= Part::kNvlink && uniform(random) < 0.1;
-      const double speed = uniform(random) < 1.0 / 3 ? 0.85 : 0.85 - 0.75 * uniform(random);
-      faults.push_back({part, whole_nodes ? node_ranks(place) : Ranks{place}, hangs ? 0 : speed});
+      faults.push_back({part, whole_nodes ? ranks_of_nodes(place, 1, kGpus) : Ranks{place}, draw_speed(part, random)});
     }
   };
   draw({Part::kMemory, Part::kCompute, Part::kHostLink, Part::kNvlink}, false);
@@ -52,44 +53,113 @@ std::vector<Fault> draw_faults(int nodes, uint64_t seed) {
   return faults;
 }
 
-TEST(Simulation, FindsTheFaultsAndBlamesNoHealthyNode) {
-  size_t planted = 0;
-  size_t found = 0;
-  size_t blamed_healthy = 0;
-  int most_rounds = 0;
-  for (int trial = 0; trial < count_trials(); ++trial) {
-    SimulatedCluster cluster(kNodes, kGpus, trial);
+enum class Extent { kFleet, kRail, kMajority };
+
+/// A fault that most nodes have. Only a rail has healthy peers; the others must be under a floor to be seen at all.
+Fault draw_shared_fault(Extent extent, int nodes, std::mt19937_64& random) {
+  std::uniform_real_distribution<double> uniform;
+  if (extent == Extent::kRail) {
+    Fault fault{Part::kRail, {}, draw_speed(Part::kRail, random)};
+    for (int rank = static_cast<int>(random() % kGpus); rank < nodes * kGpus; rank += kGpus)
+      fault.ranks.push_back(rank);
+    return fault;
+  }
+  const Part part = std::array{Part::kMemory, Part::kCompute, Part::kNvlink, Part::kRail}[random() % 4];
+  const int count =
+      extent == Extent::kFleet ? nodes : nodes / 2 + 1 + static_cast<int>(random() % std::max(1, (nodes - 1) / 2));
+  return {part, ranks_of_nodes(static_cast<int>(random() % (nodes - count + 1)), count, kGpus),
+          0.05 + 0.55 * uniform(random)};
+}
+
+class Score {
+ public:
+  /// `shared` must be the fleet's finding, where there are three nodes or more, and exclude nobody.
+  void add(int nodes, int seed, const std::vector<Fault>& faults, const std::optional<Fault>& shared = std::nullopt) {
+    SimulatedCluster cluster(nodes, kGpus, seed);
     cluster.glitch_chance = kGlitchChance;
-    const std::vector<Fault> faults = draw_faults(kNodes, trial);
-    std::set<std::string> bad_hosts;
+    std::set<int> bad_nodes;
     for (const Fault& fault : faults) {
       cluster.add(fault);
-      bad_hosts.insert(cluster.run.ranks[fault.ranks.front()].host);
+      bad_nodes.insert(fault.ranks.front() / kGpus);
     }
+    if (shared) cluster.add(*shared);
+    for (size_t i = 0; shared && nodes < 3 && i < shared->ranks.size(); ++i) bad_nodes.insert(shared->ranks[i] / kGpus);
     const Verdict verdict = cluster.accept();
+    const std::string trial =
+        fmt::format("{} nodes, seed {}: {}", nodes, seed, fmt::join(parts_in(verdict.findings), "; "));
     std::set<int> named;
+    std::set<int> excluded;
     for (const Finding& finding : verdict.findings) {
-      const bool has_bad_host =
-          std::ranges::any_of(finding.hosts, [&](const auto& host) { return bad_hosts.contains(host); });
-      EXPECT_TRUE(has_bad_host) << "trial " << trial << ": " << finding.hosts.front() << " " << finding.name << " "
-                                << finding.detail;
-      if (finding.kind == Culprit::kGpu || finding.kind == Culprit::kNode)
-        named.insert(finding.ranks.begin(), finding.ranks.end());
+      const bool excludes = finding.kind == Culprit::kGpu || finding.kind == Culprit::kNode;
+      if (excludes) excluded.insert(finding.ranks.front() / kGpus);
+      // A few nodes have too few partners to tell every bad end from its link.
+      if (excludes || nodes <= 4) named.insert(finding.ranks.begin(), finding.ranks.end());
+      EXPECT_TRUE(shared ||
+                  std::ranges::any_of(finding.ranks, [&](int rank) { return bad_nodes.contains(rank / kGpus); }))
+          << trial;
     }
-    planted += faults.size();
-    found += std::ranges::count_if(faults, [&](const Fault& fault) {
-      return std::ranges::any_of(fault.ranks, [&](int rank) { return named.contains(rank); });
-    });
-    blamed_healthy +=
-        std::ranges::count_if(split(verdict.exclude, ','), [&](const auto& host) { return !bad_hosts.contains(host); });
-    most_rounds = std::max(most_rounds, cluster.retest_rounds);
-    EXPECT_EQ(verdict.missing, std::vector<std::string>{}) << "trial " << trial;
+    const size_t earlier = found_;
+    planted_ += faults.size() + (shared ? 1 : 0);
+    found_ += std::ranges::count_if(faults, [&](const Fault& fault) { return touches(fault.ranks, named); });
+    if (shared)
+      found_ += (nodes < 3 ? touches(shared->ranks, named)
+                           : std::ranges::count(verdict.findings, Culprit::kFleet, &Finding::kind) > 0)
+                    ? 1
+                    : 0;
+    if (found_ - earlier < faults.size() + (shared ? 1 : 0)) fmt::print("missed a fault on {}\n", trial);
+    const auto healthy = std::ranges::count_if(excluded, [&](int node) { return !bad_nodes.contains(node); });
+    EXPECT_EQ(healthy, 0) << trial;
+    EXPECT_EQ(verdict.missing, std::vector<std::string>{}) << trial;
+    blamed_healthy_ += healthy;
+    most_rounds_ = std::max(most_rounds_, cluster.retest_rounds);
+    ++fleets_;
   }
-  fmt::print("{} trials: {} of {} faults found, {} healthy nodes blamed, at most {} rounds of retests\n",
-             count_trials(), found, planted, blamed_healthy, most_rounds);
-  EXPECT_GE(100 * found, 99 * planted);
-  EXPECT_EQ(blamed_healthy, 0);
-  EXPECT_LE(most_rounds, most_rounds_for(kNodes));
+
+  void check() const {
+    fmt::print("{} fleets: {} of {} faults found, {} healthy nodes blamed, at most {} rounds of retests\n", fleets_,
+               found_, planted_, blamed_healthy_, most_rounds_);
+    EXPECT_GE(100 * found_, 99 * planted_);
+    EXPECT_LE(most_rounds_, most_rounds_for(kNodes));
+  }
+
+ private:
+  size_t fleets_ = 0;
+  size_t planted_ = 0;
+  size_t found_ = 0;
+  size_t blamed_healthy_ = 0;
+  int most_rounds_ = 0;
+};
+
+TEST(Simulation, FindsTheFaultsAndBlamesNoHealthyNode) {
+  Score score;
+  for (int trial = 0; trial < count_trials(); ++trial) score.add(kNodes, trial, draw_faults(kNodes, trial));
+  score.check();
+}
+
+TEST(Simulation, FindsAFaultAmongTwoThreeOrFourNodes) {
+  Score score;
+  for (int trial = 0; trial < 150 * count_trials(); ++trial) {
+    const int nodes = 2 + trial % 3;
+    const std::vector<Fault> faults = draw_faults(nodes, trial);
+    score.add(nodes, trial, {faults[trial / 3 % faults.size()]});
+  }
+  score.check();
+}
+
+/// On the larger fleets one GPU has a fault of another part too, which the shared one must not hide.
+TEST(Simulation, WhatMostNodesShareIsTheFleetsAndHidesNothing) {
+  Score score;
+  for (int trial = 0; trial < 105 * count_trials(); ++trial) {
+    std::mt19937_64 random(trial);
+    const int nodes = std::array{2, 3, 4, 5, 8, 17, 32}[trial % 7];
+    const Fault shared = draw_shared_fault(static_cast<Extent>(trial % 3), nodes, random);
+    const Part other = shared.part == Part::kMemory ? Part::kCompute : Part::kMemory;
+    std::vector<Fault> faults;
+    if (nodes >= 8)
+      faults.push_back({other, {static_cast<int>(random() % (nodes * kGpus))}, draw_speed(other, random)});
+    score.add(nodes, trial, faults, shared);
+  }
+  score.check();
 }
 
 TEST(Simulation, HealthyFleetsPass) {

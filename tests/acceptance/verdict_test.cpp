@@ -1,8 +1,9 @@
-// What is missing, what a later run replaces, and how a verdict is kept and shown.
+// What is missing, and how a verdict is kept and shown.
 #include <algorithm>
 #include <sstream>
 
 #include "core/text.hpp"
+#include "kernels/training/recipe.hpp"
 #include "results/schema.hpp"
 #include "results/text_report.hpp"
 #include "results/text_verdict.hpp"
@@ -22,15 +23,7 @@ Run accepted(int nodes, const std::vector<Fault>& faults = {}) {
   return cluster.run;
 }
 
-Run rerun_on(const Parts& hosts) {
-  Run run = accepted(static_cast<int>(hosts.size()));
-  for (RankInfo& rank : run.ranks) rank.host = hosts[rank.rank / 2];
-  run.info.started = "2026-01-02T00:00:00Z";
-  run.plan->nodes = static_cast<int>(hosts.size());
-  return run;
-}
-
-Verdict verdict_of(const std::vector<Run>& runs) { return judge(runs, {shipped_criteria()}); }
+Verdict verdict_of(const std::vector<Run>& runs) { return judge_together(runs); }
 
 TEST(Missing, AnyRequiredResultThatIsAbsentSkippedOrUntimedIsNoPass) {
   const auto whole = accepted(3);
@@ -48,14 +41,14 @@ TEST(Missing, AnyRequiredResultThatIsAbsentSkippedOrUntimedIsNoPass) {
   }
 }
 
-TEST(Missing, ALostRankAnErrorAndAbsentNvmlAreIncompleteAndAFailureOutranksThem) {
+TEST(Missing, AStoppedRunAnErrorAndAbsentNvmlAreIncompleteAndAFailureOutranksThem) {
   auto run = accepted(2);
   for (RankInfo& rank : run.ranks) rank.inventory = {{"nvml", "it cannot be loaded"}};
   break_record(run.results[0], Status::kError, "out of memory");
-  run.info = {.complete = false, .suspect_ranks = {3}};
+  run.info = {.complete = false, .suspect_ranks = {0, 1, 2, 3}};
   const Verdict verdict = verdict_of({run});
   EXPECT_EQ(verdict.status, Outcome::kIncomplete);
-  for (const char* part : {"NVML", "out of memory", "rank 3 on n1"})
+  for (const char* part : {"NVML", "out of memory", "ranks 0-3 on n0, n1"})
     EXPECT_TRUE(mentions(join(verdict.missing, "\n"), part));
   break_record(run.results[1], Status::kWrong, "differs");
   EXPECT_EQ(verdict_of({run}).status, Outcome::kFail);
@@ -67,40 +60,27 @@ TEST(Missing, FabricOnOneGpuDoesNotApply) {
   EXPECT_TRUE(mentions(join(verdict.not_covered, "\n"), "(rails)"));
 }
 
-TEST(Repairs, ALaterRunReplacesTheEarlierWhicheverIsNamedFirst) {
-  auto first = accepted(5, {{Part::kMemory, {6}, 0.5}, {Part::kMemory, {2}, 0.5}});
-  first.plan->nodes = 5;
-  EXPECT_EQ(verdict_of({rerun_on({"n3"}), first}).exclude, "n1");
-  EXPECT_EQ(verdict_of({first, rerun_on({"n3", "n1"})}).status, Outcome::kPass);
-  first.info.started = "2026-01-03T00:00:00Z";
-  EXPECT_EQ(verdict_of({first, rerun_on({"n1", "n3"})}).exclude, "n1,n3");
-}
-
-TEST(Repairs, ABadRailIsClearedOnlyByARunAcrossNodes) {
-  const auto first = accepted(6, {{Part::kRail, {5}, 0.3}});
-  EXPECT_EQ(verdict_of({first, rerun_on({"n2"})}).exclude, "n2");
-  EXPECT_EQ(verdict_of({first, rerun_on({"n2", "n0"})}).status, Outcome::kPass);
-}
-
-TEST(Repairs, ABadLinkStaysUntilThatPairIsRunAgain) {
-  auto first = accepted(4);
-  for (Record& record : first.results) {
-    if (record.ranks == Ranks{0, 2}) scale_speed(record, 0.1);
-  }
-  EXPECT_EQ(parts_in(verdict_of({first, rerun_on({"n0", "n3"})}).findings), Parts{"link n0,n1"});
-  EXPECT_EQ(verdict_of({first, rerun_on({"n1", "n0"})}).status, Outcome::kPass);
-}
-
-TEST(Repairs, AStoppedRunIsMadeWholeOnlyForTheNodesThatRanAgain) {
-  auto first = accepted(2);
-  first.results.resize(6);
-  first.info.complete = false;
-  EXPECT_EQ(verdict_of({first, rerun_on({"n1"})}).status, Outcome::kIncomplete);
-  EXPECT_EQ(verdict_of({first, rerun_on({"n0", "n1"})}).status, Outcome::kPass);
+TEST(Missing, WhatTheHardwareLacksIsNotCovered) {
+  const auto verdict_on = [](const std::string& model) {
+    SimulatedCluster cluster(3, 2);
+    for (RankInfo& rank : cluster.run.ranks) rank.device.name = model;
+    cluster.tamper = [](Record& record) {
+      if (mentions(record.name, "gemm/fp8"))
+        break_record(record, Status::kSkipped, obstacle_to_multiplying(kPlainFp8, 80, true));
+      if (record.suite == "p2p")
+        break_record(record, Status::kSkipped, "rank 0 on n0: there is no peer access between the two GPUs");
+    };
+    return cluster.accept();
+  };
+  const Verdict cards = verdict_on("NVIDIA A100 80GB PCIe");
+  EXPECT_EQ(cards.status, Outcome::kPass);
+  for (const char* name : {"gemm/fp8/8192x8192x8192 was skipped", "digest/gemm/fp8", "p2p/bandwidth was skipped"})
+    EXPECT_TRUE(mentions(join(cards.not_covered, "\n"), name));
+  EXPECT_TRUE(mentions(verdict_on("NVIDIA A100-SXM4-80GB").missing.at(0), "no peer access"));
 }
 
 TEST(Verdict, ASavedRunGivesItAgain) {
-  const auto run = accepted(4, {{Part::kRail, {5}, 0.3}, {Part::kHostLink, {0}, 0.7}});
+  const auto run = accepted(4, {{Part::kRail, {5}, 0.3}, {Part::kHostLink, {0}, 0.5}});
   std::ostringstream json;
   write_run(json, run);
   const auto read = parse_run(json.str());

@@ -1,5 +1,6 @@
 #include "kernels/inventory.hpp"
 
+#include "kernels/health/infiniband.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/scratch_folder.hpp"
 
@@ -41,6 +42,22 @@ TEST_F(Infiniband, WhatCannotBeReadIsUnknown) {
   add_port("mlx5_1", "", "");
   sysfs_.write("class/infiniband/no_ports/node_type", "1: CA\n");
   EXPECT_EQ(inventory().inventory.at("infiniband"), "1 active at unknown, 1 unknown");
+}
+
+TEST_F(Infiniband, TheAdaptersNearAGpuShareTheMostOfItsPciePath) {
+  const auto add = [&](const std::string& link, const std::string& place) {
+    sysfs_.write("devices/" + place + "/vendor", "");
+    std::filesystem::create_directories((sysfs_.path() / link).parent_path());
+    std::filesystem::create_directory_symlink(sysfs_.path() / "devices" / place, sysfs_.path() / link);
+  };
+  add("bus/pci/devices/0000:1b:00.0", "pci0000:15/0000:15:01.0/switch/0000:1b:00.0");
+  add("bus/pci/devices/0000:9d:00.0", "pci0000:97/0000:9d:00.0");
+  add("class/infiniband/mlx5_0/device", "pci0000:15/0000:15:01.0/switch/0000:19:00.0");
+  add("class/infiniband/mlx5_1/device", "pci0000:15/0000:15:01.0/switch/0000:19:00.1");
+  add("class/infiniband/mlx5_2/device", "pci0000:15/0000:15:02.0/0000:20:00.0");
+  EXPECT_EQ(health::adapters_near("0000:1b:00", sysfs_.path()), "mlx5_0,mlx5_1");
+  EXPECT_EQ(health::adapters_near("0000:9d:00", sysfs_.path()), "");
+  EXPECT_EQ(health::adapters_near("absent", sysfs_.path()), "");
 }
 
 TEST(Inventory, AGpuThatNvmlCannotReadSaysWhyAndHasNoCounters) {

@@ -28,8 +28,10 @@ class AcceptTest(LaunchTest):
             self.assertTrue(text.startswith(run["verdict"]["status"].upper()), text)
         return run
 
-    def test_one_rank_passes_and_says_that_the_fabric_was_not_covered(self):
-        run = self.accept("--plan", "quick", ranks=None)
+    def test_one_rank_has_nothing_to_be_held_to_and_no_fabric(self):
+        run = self.accept("--plan", "quick", ranks=None, exit_code=3)
+        (missing,) = run["verdict"]["missing"]
+        self.assertIn("no speed could be held to anything", missing)
         self.assertIn("(rails)", " ".join(run["verdict"]["not_covered"]))
         self.assertEqual({record["status"] for record in run["results"]}, {"ok"})
 
@@ -39,7 +41,32 @@ class AcceptTest(LaunchTest):
             "--plan", self.saved("plan.toml", SMALL_PLAN), "--criteria", criteria, ranks=None, exit_code=1
         )
         self.assertEqual([record["attempt"] for record in run["results"]], [1, 2, 3, 1])
-        self.assertEqual(self.launch("judge", self.out, "--criteria", "shipped").returncode, 0)
+        self.assertEqual(self.launch("judge", self.out, "--criteria", "shipped").returncode, 3)
+
+    def test_a_floor_on_the_command_line_judges_any_run_and_is_saved(self):
+        collective = "collective/alltoall/f32/4096"
+        for command, case in (
+            (["run", "--filter", "^bandwidth/read$", "--trials", 2, "--warmup", 0], "bandwidth/read"),
+            (["collective", "alltoall", "-b", "4K", "-e", "4K"], collective),
+        ):
+            for floor, exit_code in ((f"{case}=9TB/s", 1), (f"{case}=1B/s", 0), (f"{case}0=1B/s", 3)):
+                with self.subTest(floor):
+                    process = self.launch(*command, "--floor", floor, ranks=2)
+                    self.assertEqual(process.returncode, exit_code, process.stdout + process.stderr)
+                    saved = process.stderr.split("results are in ")[1].split()[0]
+                    self.assertEqual(self.launch("judge", saved).returncode, exit_code)
+
+    def test_a_verdict_that_rests_on_a_baseline_is_the_same_without_it(self):
+        plan = ["--plan", self.saved("plan.toml", SMALL_PLAN)]
+        _, run = self.measure(*CPU, *plan, ranks=None, exit_code=3)
+        for factor, exit_code in ((1e-3, 0), (1e6, 1)):
+            for record in run["results"]:
+                record["metrics"]["bytes_per_second"] *= factor
+            self.measure(
+                *CPU, *plan, "--baseline", self.saved("base.json", json.dumps(run)), ranks=None, exit_code=exit_code
+            )
+            self.assertEqual(self.launch("judge", self.out).returncode, exit_code)
+            self.assertTrue(self.launch("report", self.out).stdout.startswith(("PASS", "FAIL")[exit_code]))
 
     def test_too_few_nodes_or_gpus_fail(self):
         plan = self.saved("plan.toml", SMALL_PLAN)
@@ -47,10 +74,11 @@ class AcceptTest(LaunchTest):
         found = [(item["kind"], item["measured"], item["expected"]) for item in run["verdict"]["findings"]]
         self.assertEqual(found, [("fleet", 1, 2), ("node", 1, 8)])
 
-    def test_a_hung_rank_leaves_a_verdict_that_is_incomplete(self):
+    def test_a_hung_rank_excludes_its_host_and_leaves_the_rest_missing(self):
         plan = self.saved("plan.toml", SMALL_PLAN)
         criteria = self.saved("criteria.toml", '[peers]\ncpu_noise = "99%"')
-        run = self.accept("--plan", plan, "--criteria", criteria, "--inject", "hang@1", "--timeout", 10, exit_code=3)
+        run = self.accept("--plan", plan, "--criteria", criteria, "--inject", "hang@1", "--timeout", 10, exit_code=1)
+        self.assertEqual((run["verdict"]["exclude"], run["verdict"]["resume"]), (run["ranks"][1]["host"], ""))
         for part in ("rank 1", "matvec/q4_k/8192x2048"):
             self.assertIn(part, " ".join(run["verdict"]["missing"]))
 
@@ -73,6 +101,8 @@ class AcceptTest(LaunchTest):
             ([*CPU, "--criteria", typo], "typo.toml, line 2: unknown key"),
             ([*CPU, "--baseline", "absent"], "cannot read absent"),
             ([*CPU, "--expect-nodes", 0], "--expect-nodes"),
+            ([*CPU, "--expect-network", 400], "--expect-network"),
+            ([*CPU, "--floor", "soak/gemm=1TB/s"], "--floor takes"),
             ([*CPU, "--soak", 60], "with its unit"),
         ):
             with self.subTest(arguments):

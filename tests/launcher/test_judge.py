@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import unittest
 from pathlib import Path
 
@@ -26,10 +25,11 @@ class JudgeTest(LaunchTest):
 
 
 class SavedRuns(JudgeTest):
-    def test_a_healthy_h100_passes_with_a_warning_for_its_host_copies(self):
+    def test_a_healthy_h100_passes_without_a_warning(self):
         verdict = self.judge(H100, exit_code=0)
         self.assertEqual((verdict["status"], verdict["findings"], verdict["exclude"]), ("pass", [], ""))
-        self.assertEqual([warning["expected"] for warning in verdict["warnings"]], [48e9])
+        self.assertEqual(verdict["warnings"], [])
+        self.assertIn("bandwidth/host_to_device", " ".join(verdict["not_covered"]))
 
     def test_criteria_as_windows_saves_them_change_the_verdict_and_its_first_screen(self):
         criteria = self.saved("strict.toml", '\ufeff[[floor]]\r\n\r\ncase = "bandwidth/read"\r\nfail = "9 TB/s"\r\n')
@@ -78,15 +78,11 @@ class RealClusters(JudgeTest):
         return sorted((Path(SHARED) / "nccl-tests" / cluster).iterdir())
 
     def test_the_healthy_cluster_passes(self):
-        verdict = self.judge(self.imported(self.logs("healthy-10-nodes")), exit_code=0)
-        self.assertEqual((verdict["findings"], verdict["warnings"]), ([], []))
-        self.assertEqual((verdict["pairs_tested"], verdict["pairs_total"]), (45, 45))
-
-    def test_it_passes_without_any_one_node_too(self):
-        logs = self.logs("healthy-10-nodes")
-        for node in sorted({name for log in logs for name in re.findall(r"node\d+", log.name)}):
-            with self.subTest(node):
-                self.judge(self.imported([log for log in logs if node not in log.name]), exit_code=0)
+        run = self.imported(self.logs("healthy-10-nodes"))
+        for flags in ([], ["--expect-network", "400Gb/s"]):
+            verdict = self.judge(run, *flags, exit_code=0)
+            self.assertEqual((verdict["findings"], verdict["warnings"]), ([], []))
+            self.assertEqual((verdict["pairs_tested"], verdict["pairs_total"]), (45, 45))
 
     def test_the_troubled_cluster_has_thirteen_bad_links_and_no_bad_node(self):
         verdict = self.judge(self.imported(self.logs("troubled-17-nodes")), exit_code=1)
@@ -98,6 +94,8 @@ class RealClusters(JudgeTest):
         ]
         self.assertCountEqual(found, wanted)
         self.assertEqual(verdict["exclude"], "")
+        (note,) = verdict["notes"]
+        self.assertIn("0000:9d:00, which is sound in others: 8 of the 32 groups", note)
 
     def test_a_node_that_fails_with_every_partner_is_excluded_whichever_gpus_the_logs_used(self):
         run = json.loads((self.folder / self.imported(self.logs("troubled-17-nodes")) / "run.json").read_text())

@@ -3,6 +3,7 @@
 #include "core/text_file.hpp"
 #include "core/units.hpp"
 #include "results/import/importer.hpp"
+#include "results/import/sweep_records.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -133,12 +134,13 @@ TEST(Import, DamageIsAnErrorThatNamesItsLine) {
   for (const auto& [log, cause] : std::vector<std::pair<std::string, std::string>>{
            {log_of("8 2 float sum -1 8,00 1,00 1,00 0 8,00 1,00 1,00 0"), "the row on line 4"},
            {log_of("8 2 quad sum -1 8.00 1.00 1.00 0 8.00 1.00 1.00 0"), "line 4 cannot be read"},
-           {with(sample("tagged-2022.log"), "Rank  1", "Rank  2"), "line 3 has rank 2 where rank 1"},
+           {with(log_on({"a device 0", "b device 0"}), "Rank 1", "Rank 2"), "line 3 has rank 2 where rank 1"},
            {log_on({"a device 0", "b dev"}), "the rank on line 3"},
            {log_on({"a device 0"}) + "# Avg bus bandwidth : 1 FAILED", "NCCL_TESTS_MIN_BW"}}) {
     const Record last = imported({log}).results.back();
     EXPECT_EQ(last.status, Status::kError) << log;
     EXPECT_TRUE(mentions(last.reason, cause));
+    EXPECT_EQ(nccl_tests::omission_in(last) == nccl_tests::Omission::kNone, cause == "NCCL_TESTS_MIN_BW") << cause;
   }
 }
 

@@ -1,0 +1,138 @@
+#include "acceptance/judge/gaps.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "acceptance/case_names.hpp"
+#include "acceptance/groups.hpp"
+#include "acceptance/judge/ledger.hpp"
+#include "core/text.hpp"
+#include "results/import/sweep_records.hpp"
+#include "results/text_verdict.hpp"
+
+namespace rankbench::acceptance {
+namespace {
+
+constexpr const char* kNoResult = "has no result";
+
+void add_required(const Source& source, const Ledger& ledger, const Isolation& isolation, std::vector<Gap>& gaps) {
+  const Run& run = *source.run;
+  for (const RequiredCase& item : run.plan->cases) {
+    for (const Groups& groups : planned_groups(item, source.fleet, isolation.benched, isolation.culprits)) {
+      for (const Ranks& group : groups) {
+        const Record* record = ledger.find(item, group);
+        const std::string cause = record != nullptr ? ledger.why_undone(*record) : kNoResult;
+        if (!cause.empty()) gaps.push_back({item, group, cause});
+      }
+    }
+  }
+  std::map<std::string, Ranks> unread;  // by the reason
+  for (const RankInfo& rank : run.ranks) {
+    if (const auto why = rank.inventory.find(kNoNvmlLabel); why != rank.inventory.end())
+      unread[why->second].push_back(rank.rank);
+  }
+  for (const auto& [why, ranks] : unread)
+    gaps.push_back({{}, ranks, "the inventory has nothing from NVML: " + why, true});
+}
+
+std::string why_stopped(const Run& run, const Fleet& fleet) {
+  const RunInfo& info = run.info;
+  if (run.is_imported()) return "the logs are not whole: " + info.reason;
+  std::string cause = "the run stopped before its end";
+  if (!info.reason.empty()) cause += ", because " + info.reason;
+  if (info.suspect_ranks.empty()) return cause;
+  return fmt::format("{}; suspect: {} on {}", cause, describe_ranks(info.suspect_ranks),
+                     list_some(fleet.hosts_of(info.suspect_ranks)));
+}
+
+}  // namespace
+
+std::vector<Gap> find_gaps(const Source& source, const Isolation& isolation) {
+  const Run& run = *source.run;
+  const Ranks all = joined(source.fleet.nodes());
+  std::vector<Gap> gaps;
+  // A merged run lacks the results that were cleared, so only its verdict knows what is missing.
+  if (run.is_merged() && run.verdict) {
+    for (const std::string& line : run.verdict->missing) gaps.push_back({{}, all, line, run.is_acceptance()});
+    return gaps;
+  }
+  if (!run.info.complete) gaps.push_back({{}, all, why_stopped(run, source.fleet), run.is_acceptance()});
+  const auto is_undone = [](const Record& record) {
+    return record.status == Status::kError &&
+           (record.ranks.size() == 1 || nccl_tests::omission_in(record) != nccl_tests::Omission::kNone);
+  };
+  const std::vector<Record> none;
+  const Ledger ledger(run.plan ? run.results : none, source.fleet);
+  if (run.is_acceptance()) add_required(source, ledger, isolation, gaps);
+  for (const auto& floor : run.plan ? run.plan->floors : std::map<std::string, double>()) {
+    const auto is_held = [&](const Record& record) {
+      return record.name == floor.first && ledger.why_undone(record).empty();
+    };
+    if (std::ranges::none_of(run.results, is_held))
+      gaps.push_back({{.name = floor.first}, all, "was not timed, so --floor held nothing"});
+  }
+  for (const Record& record : run.results) {
+    if (is_undone(record)) gaps.push_back({{.name = record.name}, joined({record.ranks}), ledger.why_undone(record)});
+  }
+  return gaps;
+}
+
+void fill_gaps(std::vector<Gap>& gaps, const Source& later) {
+  if (gaps.empty()) return;
+  const Run& run = *later.run;
+  const Ledger ledger(run.results, later.fleet);
+  // A later plan has other nodes, and so other groups. It fills the fabric's gaps rank by rank.
+  std::map<std::string_view, std::set<int>> done;
+  for (const Record& record : run.results) {
+    if (run.is_acceptance() && run.info.complete && is_fabric(record.name) && ledger.why_undone(record).empty())
+      done[record.name].insert(record.ranks.begin(), record.ranks.end());
+  }
+  for (Gap& gap : gaps) {
+    if (!gap.item.name.empty()) {
+      const auto is_filled = [&](const Ranks& group) {
+        const Record* record = ledger.find(gap.item, group);
+        return record != nullptr && ledger.why_undone(*record).empty() && seconds_of(*record) >= gap.item.seconds;
+      };
+      if (is_filled(gap.group)) gap.group.clear();
+      std::erase_if(gap.group, [&](int rank) {
+        return is_fabric(gap.item.name) ? done[gap.item.name].contains(rank) : is_filled({rank});
+      });
+      continue;
+    }
+    const auto ran_again = [&](int rank) { return run.info.complete && later.fleet.has(rank); };
+    if (gap.needs_plan ? run.is_acceptance() : std::ranges::all_of(gap.group, ran_again))
+      std::erase_if(gap.group, ran_again);
+  }
+  std::erase_if(gaps, [](const Gap& gap) { return gap.group.empty(); });
+}
+
+std::vector<std::string> describe_gaps(const std::vector<Gap>& gaps, const Fleet& fleet) {
+  std::vector<std::string> lines;
+  std::vector<const Gap*> firsts;
+  std::map<std::string_view, std::set<int>> ranks_by_case;
+  for (const Gap& gap : gaps) {
+    if (gap.item.name.empty()) {
+      const bool is_all = gap.group.size() == fleet.size();
+      lines.push_back(is_all ? gap.cause : fmt::format("on {}, {}", list_some(fleet.hosts_of(gap.group)), gap.cause));
+      continue;
+    }
+    if (!ranks_by_case.contains(gap.item.name)) firsts.push_back(&gap);
+    ranks_by_case[gap.item.name].insert(gap.group.begin(), gap.group.end());
+  }
+  std::vector<std::string> never_run;
+  for (const Gap* gap : firsts) {
+    const Ranks ranks(ranks_by_case[gap->item.name].begin(), ranks_by_case[gap->item.name].end());
+    if (gap->cause == kNoResult && ranks.size() == fleet.size()) {
+      never_run.push_back(gap->item.name);
+    } else {
+      lines.push_back(fmt::format("{}, {} on {}, {}", gap->item.name, describe_ranks(ranks),
+                                  list_some(fleet.hosts_of(ranks)), gap->cause));
+    }
+  }
+  if (!never_run.empty())
+    lines.push_back("the plan's results are missing for " + list_some(never_run, never_run.size()));
+  return lines;
+}
+
+}  // namespace rankbench::acceptance

@@ -1,0 +1,248 @@
+// An inventory is held to what was purchased. Where the criteria do not say, a difference blames its worse side, and
+// one that has no worse side warns.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "acceptance/judge/findings.hpp"
+#include "acceptance/judge/hardware.hpp"
+#include "acceptance/judge/reproduce.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "results/differences.hpp"
+#include "results/text_verdict.hpp"
+
+namespace rankbench::acceptance {
+namespace {
+
+constexpr std::array<std::string_view, 3> kFailingCounters{"remap_pending", "remap_failed", "other_processes"};
+constexpr const char* kPorts = "infiniband";
+
+/// The ranks of one model.
+class Inventories {
+ public:
+  Inventories(Ranks ranks, Findings& findings)
+      : ranks_(std::move(ranks)),
+        findings_(findings),
+        fleet_(findings.fleet),
+        device_(fleet_[ranks_.front()].device),
+        expected_(findings.criteria.expected_of(device_)) {
+    for (const int rank : ranks_) unjudged_.emplace(rank, fleet_[rank]).first->second.inventory.erase("nvlinks_down");
+  }
+
+  void judge() {
+    judge_ecc();
+    judge_nvlinks();
+    for (const auto& [key, least] : {std::pair<const char*, double>{"pcie_generation", expected_.pcie_generation},
+                                     {"pcie_width", expected_.pcie_width},
+                                     {"power_limit", expected_.power_limit}}) {
+      judge_number(key, least > 0 ? std::optional(least) : std::nullopt);
+    }
+    judge_ports();
+    if (!expected_.vbios.empty()) {
+      require("vbios", join(expected_.vbios, " or "), [&](const RankInfo& rank) {
+        const std::string own = lower_case(rank.inventory.at("vbios"));
+        return std::ranges::count(expected_.vbios, own,
+                                  [](const std::string& allowed) { return lower_case(allowed); }) > 0;
+      });
+    }
+    warn_of_differences();
+  }
+
+ private:
+  [[nodiscard]] Findings::Describe describe(const std::string& key, const std::string& against, int other = -1) const {
+    return [this, key, against, other](int rank) {
+      return Finding{
+          .name = key,
+          .rule = "inventory",
+          .detail = fmt::format("'{}', {}", value_of(fleet_[rank].inventory, key), against),
+          .reproduce = quick_plan_command(other < 0 ? Ranks{rank} : joined({{rank, other}}), findings_.history)};
+    };
+  }
+
+  /// Those that miss are said here and nowhere else.
+  template <class Misses>
+  void blame_if(const std::string& key, const std::string& against, Weight weight, const Misses& misses) {
+    Ranks missing;
+    for (auto& [rank, info] : unjudged_) {
+      if (!info.inventory.contains(key) || !misses(fleet_[rank])) continue;
+      missing.push_back(rank);
+      info.inventory.erase(key);
+    }
+    findings_.add_on_gpus_or_fleet(missing, ranks_, weight, describe(key, against));
+  }
+
+  /// An expectation replaces the vote.
+  template <class Meets>
+  void require(const std::string& key, const std::string& wanted, const Meets& meets) {
+    Ranks unknown;
+    for (const int rank : ranks_) {
+      if (!fleet_[rank].inventory.contains(key) || (key == kPorts && !ports_of(fleet_[rank]))) unknown.push_back(rank);
+    }
+    if (!unknown.empty()) {
+      findings_.verdict.not_covered.push_back(
+          fmt::format("the expected {}, {}, on {}: it was not read", key, wanted, list_some(fleet_.hosts_of(unknown))));
+    }
+    blame_if(key, fmt::format("where {} expects {}", findings_.criteria.file.name, wanted), Weight::kFails,
+             [&](const RankInfo& rank) { return !std::ranges::binary_search(unknown, rank.rank) && !meets(rank); });
+    for (auto& [rank, info] : unjudged_) info.inventory.erase(key);
+  }
+
+  template <class Read>
+  void vote(const std::string& key, const Read& read) {
+    std::map<int, double> values;
+    for (const auto& [rank, info] : unjudged_) {
+      if (const std::optional<double> value = info.inventory.contains(key) ? read(info) : std::nullopt)
+        values[rank] = *value;
+    }
+    blame_worse_side(values, [&](const Ranks& worse, int better, bool shared) {
+      const auto words = describe(key, fmt::format("where others have '{}'", fleet_[better].inventory.at(key)), better);
+      shared ? findings_.add_on_fleet(worse, Weight::kFails, words)
+             : findings_.add_on_gpus(worse, Weight::kFails, words);
+      for (const int rank : worse) unjudged_.at(rank).inventory.erase(key);
+    });
+  }
+
+  void judge_number(const std::string& key, std::optional<double> least) {
+    const auto read = [&](const RankInfo& rank) { return number_in(rank.inventory, key); };
+    if (!least) return vote(key, read);
+    require(key, fmt::format("at least {:g}", *least), [&](const RankInfo& rank) { return read(rank) >= least; });
+  }
+
+  void judge_ecc() {
+    const auto is_on = [](const RankInfo& rank) { return rank.inventory.at("ecc") != "off"; };
+    if (expected_.ecc) {
+      require("ecc", *expected_.ecc ? "on" : "off",
+              [&](const RankInfo& rank) { return is_on(rank) == *expected_.ecc; });
+    } else if (has_hbm(device_)) {
+      blame_if("ecc", "which leaves errors in its HBM unseen", Weight::kFails,
+               [&](const RankInfo& rank) { return !is_on(rank); });
+    }
+  }
+
+  void judge_nvlinks() {
+    constexpr const char* kKey = "nvlinks_up";
+    if (expected_.nvlinks) return judge_number(kKey, *expected_.nvlinks);
+    const int usual = nvlinks_of(device_);
+    const bool needs_links = is_sxm(device_) && !device_.is_mig_slice();
+    const std::string against =
+        usual > 0 ? fmt::format("where this model has {}", usual) : "with others of its links down";
+    blame_if(kKey, against, Weight::kFails, [&](const RankInfo& rank) {
+      const std::optional<double> up = number_in(rank.inventory, kKey);
+      if (!up || *up == 0) return up && needs_links;
+      return usual > 0 ? *up < usual : number_in(rank.inventory, "nvlinks_down").value_or(0) > 0;
+    });
+    judge_number(kKey, std::nullopt);
+  }
+
+  void judge_ports() {
+    if (expected_.ports > 0) {
+      const std::string rate = expected_.port_rate > 0 ? " at " + format_quantity(8 * expected_.port_rate, "b/s") : "";
+      return require(kPorts, fmt::format("{} active{}", expected_.ports, rate), [&](const RankInfo& rank) {
+        return ports_of(rank)->count_from(expected_.port_rate) >= expected_.ports;
+      });
+    }
+    const int gpus = findings_.history.line_rates().gpus_on_node(fleet_[ranks_.front()]);
+    vote(kPorts, [&](const RankInfo& rank) {
+      const std::optional<Ports> ports = ports_of(rank);
+      return ports ? std::optional(ports->rate_for_each(gpus)) : std::nullopt;
+    });
+    blame_if(kPorts, "so that GPUs share ports while others are not active", Weight::kWarns, [&](const RankInfo& rank) {
+      const std::optional<Ports> ports = ports_of(rank);
+      return device_.is_gpu() && ports && ports->idle > 0 && !ports->active.empty() && ports->count_from(0) < gpus;
+    });
+    for (auto& [rank, info] : unjudged_) {
+      if (!ports_of(info)) info.inventory.erase(kPorts);
+    }
+  }
+
+  void warn_of_differences() {
+    std::vector<RankInfo> ranks;
+    ranks.reserve(unjudged_.size());
+    for (auto& [rank, info] : unjudged_) ranks.push_back(std::move(info));
+    for (const Difference& difference : find_differences(ranks)) {
+      const auto other =
+          std::ranges::find_if(ranks_, [&](int rank) { return !std::ranges::binary_search(difference.ranks, rank); });
+      const auto words = [&](int rank) {
+        return Finding{.name = difference.what,
+                       .rule = "inventory",
+                       .detail = fmt::format("'{}', where {} have '{}'", difference.value,
+                                             difference.tied ? "as many others" : "most", difference.usual),
+                       .reproduce = quick_plan_command(joined({{rank, *other}}), findings_.history)};
+      };
+      difference.tied ? findings_.add_on_fleet(difference.ranks, Weight::kWarns, words)
+                      : findings_.add_on_gpus(difference.ranks, Weight::kWarns, words);
+    }
+  }
+
+  Ranks ranks_;
+  Findings& findings_;
+  const Fleet& fleet_;
+  const DeviceInfo& device_;
+  const Expectation& expected_;
+  std::map<int, RankInfo> unjudged_;  // each rank, less the keys that a rule has dealt with
+};
+
+/// Nothing says which model was meant, unless the criteria do.
+void add_other_models(const std::map<std::string, Ranks>& by_model, Findings& findings) {
+  const Criteria& criteria = findings.criteria;
+  const auto commonest = std::ranges::max_element(by_model, {}, [](const auto& entry) { return entry.second.size(); });
+  std::set<const Expectation*> used;
+  for (const auto& [model, ranks] : by_model) {
+    const DeviceInfo& device = findings.fleet[ranks.front()].device;
+    const Expectation& expected = criteria.expected_of(device);
+    used.insert(&expected);
+    const bool is_unlisted =
+        !criteria.expectations.empty() && device.is_gpu() &&
+        std::ranges::none_of(criteria.expectations, [&](const Expectation& entry) { return &entry == &expected; });
+    if (!is_unlisted && (model == commonest->first || expected.gpu != "*")) continue;
+    const std::string against = is_unlisted ? fmt::format("which {} does not expect", criteria.file.name)
+                                            : fmt::format("where others are '{}'", commonest->first);
+    const std::vector<std::pair<Culprit, Ranks>> parts = parts_of(ranks, findings.fleet);
+    findings.add(findings.on(parts.size() == 1 ? parts.front().first : Culprit::kFleet, ranks,
+                             {.name = "model", .rule = "inventory", .detail = fmt::format("'{}', {}", model, against)}),
+                 Weight::kWarns);
+  }
+  for (const Expectation& expected : criteria.expectations) {
+    if (!used.contains(&expected))
+      findings.verdict.not_covered.push_back(
+          fmt::format("what {} expects of '{}' applied to no GPU", criteria.file.name, expected.gpu));
+  }
+}
+
+void add_counters(Findings& findings) {
+  const Fleet& fleet = findings.fleet;
+  const Ranks all = joined(fleet.nodes());
+  std::map<std::string, Ranks> holders;
+  for (const int rank : all) {
+    for (const auto& [name, count] : fleet[rank].counters) {
+      if (count != 0) holders[name].push_back(rank);
+    }
+  }
+  for (const auto& entry : holders) {
+    const std::string& name = entry.first;
+    const Weight weight = std::ranges::count(kFailingCounters, name) > 0 ? Weight::kFails : Weight::kWarns;
+    findings.add_on_gpus_or_fleet(entry.second, all, name == "ecc_uncorrected" ? Weight::kLasts : weight,
+                                  [&](int rank) {
+                                    return Finding{.name = name,
+                                                   .rule = "counter",
+                                                   .measured = fleet[rank].counters.at(name),
+                                                   .expected = 0,
+                                                   .detail = "as NVML read it before the run",
+                                                   .reproduce = quick_plan_command({rank}, findings.history)};
+                                  });
+  }
+}
+
+}  // namespace
+
+void add_inventory_findings(Findings& findings) {
+  std::map<std::string, Ranks> by_model;
+  for (const int rank : joined(findings.fleet.nodes())) by_model[findings.fleet[rank].device.name].push_back(rank);
+  add_counters(findings);
+  add_other_models(by_model, findings);
+  for (const auto& [model, ranks] : by_model) Inventories(ranks, findings).judge();
+}
+
+}  // namespace rankbench::acceptance

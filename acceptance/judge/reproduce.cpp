@@ -1,0 +1,232 @@
+#include "acceptance/judge/reproduce.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "acceptance/case_names.hpp"
+#include "acceptance/catalogue.hpp"
+#include "core/text.hpp"
+#include "results/report/report.hpp"
+
+namespace rankbench::acceptance {
+namespace {
+
+/// A log may show only some of a node's GPUs.
+int count_gpus_on_node(int rank, const Fleet& fleet) {
+  if (!fleet[rank].is_from_log()) return static_cast<int>(fleet.nodes()[fleet.node_of(rank)].size());
+  int count = 0;
+  for (const Ranks& node : fleet.nodes()) {
+    for (const int other : node) count = std::max(count, fleet[other].local_rank + 1);
+  }
+  return count;
+}
+
+std::string launcher_for(const Ranks& ranks, int tasks_a_node, const Fleet& fleet) {
+  const RankInfo& first = fleet[ranks.front()];
+  std::vector<std::string> hosts = fleet.hosts_of(ranks);
+  // A log does not say, and most clusters have Slurm.
+  if (first.is_from_log() || first.environment.contains("SLURM_JOB_ID")) {
+    return fmt::format(
+        "srun --mpi=pmix -w {} -N {} --ntasks-per-node={}{}", shell_word(join(fleet.slurm_names_of(ranks), ",")),
+        hosts.size(), tasks_a_node,
+        first.device.is_gpu()
+            ? fmt::format(" --gpus-per-node={}", std::max(tasks_a_node, count_gpus_on_node(first.rank, fleet)))
+            : "");
+  }
+  for (std::string& host : hosts) host += fmt::format(":{}", tasks_a_node);
+  return "mpirun --bind-to none --host " + shell_word(join(hosts, ","));
+}
+
+std::string on_whole_nodes(const Ranks& ranks, const std::string& command, const Fleet& fleet, int gpus = 0) {
+  return fmt::format("{} {}", launcher_for(ranks, gpus > 0 ? gpus : count_gpus_on_node(ranks.front(), fleet), fleet),
+                     command);
+}
+
+std::string on_own_gpus(const Ranks& ranks, const std::string& command, const Fleet& fleet) {
+  const std::vector<Ranks> parts = fleet.by_node(ranks);
+  const auto tasks = static_cast<int>(parts.front().size());
+  const std::string launcher = launcher_for(ranks, tasks, fleet);
+  if (!fleet[ranks.front()].device.is_gpu() || tasks == count_gpus_on_node(ranks.front(), fleet))
+    return launcher + " " + command;
+  std::vector<std::string> gpus;  // of each node
+  for (const Ranks& part : parts) {
+    std::vector<std::string> indices;
+    for (const int rank : part) indices.push_back(std::to_string(fleet[rank].local_rank));
+    gpus.push_back(join(indices, ","));
+  }
+  if (std::ranges::count(gpus, gpus.front()) == std::ssize(gpus)) {
+    return fmt::format("{} env CUDA_VISIBLE_DEVICES={} {}", launcher, gpus.front(), command);
+  }
+  const std::string node = tasks == 1 ? "$PMIX_RANK" : fmt::format("$((PMIX_RANK / {}))", tasks);
+  return fmt::format("{} sh -c {} - {}", launcher,
+                     shell_word(fmt::format("shift {}; CUDA_VISIBLE_DEVICES=$1 {}", node, command)), join(gpus, " "));
+}
+
+std::string device_flag(const RankInfo& rank) { return rank.device.is_gpu() ? "" : " --device cpu"; }
+
+std::string exactly(const std::string& name) {
+  std::string pattern = "^";
+  for (const char letter : name) {
+    if (std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string_view::npos) pattern += '\\';
+    pattern += letter;
+  }
+  return pattern + "$";
+}
+
+/// The flags without which a filter would not reach the case.
+std::string shape_flags(const Record& record) {
+  static const std::vector<std::string> kUsual = case_names({});
+  const std::vector<std::string> pieces = split(record.name, '/');
+  if (std::ranges::count(kUsual, record.name) > 0 || pieces.size() < 3) return "";
+  const std::string& suite = record.suite;
+  if (suite == "gemm" || suite == "layouts") return " --gemm-shapes " + shell_word(pieces[2]);
+  if (suite == "stack") return " --stack-shapes " + shell_word(pieces[2]);
+  if (suite == "attention") return " --all-shapes";
+  if (suite == "grouped_gemm") return " --all-shapes --recipes " + shell_word(pieces[1]);
+  if (!record.params.values.contains("rows")) return "";
+  const int64_t tokens = record.params.integer("tokens");
+  return fmt::format(" --shapes {}x{}{}", record.params.integer("rows"), record.params.integer("cols"),
+                     tokens > 1 ? fmt::format(" --tokens {}", tokens) : "");
+}
+
+/// For `run`, all but the suites and the filter.
+std::string arguments_for(const Record& record) {
+  const Params& params = record.params;
+  const std::vector<std::string> pieces = split(record.name, '/');
+  if (is_collective(record.name) && pieces.size() >= 4) {
+    const std::optional<ElementType> type = find_element_type(pieces[2]);
+    std::string flags = type ? fmt::format(" -d {}", type->nccl_tests_name) : "";
+    for (size_t i = 4; i < pieces.size(); ++i) {
+      if (pieces[i] == "in-place") continue;
+      flags +=
+          pieces[i].starts_with("root") ? " -r " + shell_word(pieces[i].substr(4)) : " -o " + shell_word(pieces[i]);
+    }
+    return fmt::format("collective {0} -b {1} -e {1}{2}", shell_word(pieces[1]), shell_word(pieces[3]), flags);
+  }
+  if (is_soak(record.name)) return fmt::format("accept --soak {:g}s", std::max(std::ceil(seconds_of(record)), 1.0));
+  std::string flags = shape_flags(record);
+  if (!params.text("model").empty()) {
+    flags = fmt::format(" --model {} --arms {} --batch {} --context {}", shell_word(params.text("model")),
+                        shell_word(params.text("arm")), params.integer("batch"), params.integer("context"));
+  }
+  return "run" + flags;
+}
+
+/// The settings that decide which path NCCL takes, and so which limit applies.
+std::string program_for(const RankInfo& rank) {
+  std::string settings;
+  for (const char* name : {"NCCL_MNNVL_ENABLE", "NCCL_NVLS_ENABLE"}) {
+    if (value_of(rank.environment, name) == "0") settings += fmt::format("{}=0 ", name);
+  }
+  return settings.empty() ? "rankbench " : "env " + settings + "rankbench ";
+}
+
+std::string standards_flags(const Standards& standards) {
+  const std::string& file = standards.criteria.file.name;
+  std::string flags = file.empty() ? "" : " --criteria " + shell_word(file);
+  if (standards.line_rate > 0)
+    flags += " --expect-network " + spell_quantity(standards.line_rate, Dimension::kLineRate);
+  return flags;
+}
+
+/// `collective` names a case for its size after rounding.
+std::string name_when_run_again(const Record& record) {
+  std::optional<CollectiveCase> item = collective_in(record.name);
+  if (!item || record.params.integer("bytes") <= 0) return record.name;
+  item->bytes = record.params.integer("bytes");
+  return case_name(*item);
+}
+
+bool is_one_rail(const Ranks& ranks, const Fleet& fleet) {
+  const auto node_size = [&](int rank) { return fleet.nodes()[fleet.node_of(rank)].size(); };
+  return !fleet[ranks.front()].is_from_log() && fleet.count_nodes(ranks) == std::ssize(ranks) &&
+         node_size(ranks.front()) > 1 &&
+         std::ranges::all_of(ranks, [&](int rank) { return fleet.rail_of(rank) == fleet.rail_of(ranks.front()); });
+}
+
+/// The retests that one launch of rankbench can hold.
+struct Job {
+  const Evidence* first;
+  std::string arguments;
+  std::vector<std::string> suites;
+  std::vector<std::string> filters;
+  std::vector<std::string> floors;
+
+  /// A single GPU runs beside the rest of its node, which gives it peers.
+  [[nodiscard]] bool takes_own_gpus() const {
+    return is_collective(first->record().name) || (first->record().suite == "decode" && first->ranks.size() > 1);
+  }
+
+  void add(const Retest& retest) {
+    const Record& record = retest.evidence->record();
+    if (std::ranges::count(suites, record.suite) == 0) suites.push_back(record.suite);
+    filters.push_back(exactly(record.name));
+    // Without a floor, a group that hangs would only leave its run incomplete.
+    if (retest.least_rate > 0 || (record.ranks.size() > 1 && !is_soak(record.name)))
+      floors.push_back(fmt::format("{}={}", name_when_run_again(record),
+                                   spell_quantity(retest.least_rate, rate_dimension(record.name))));
+  }
+
+  [[nodiscard]] std::string command(const History& history) const {
+    const Fleet& fleet = history.fleet();
+    const Ranks& ranks = first->ranks;
+    const RankInfo& rank = first->source->fleet[ranks.front()];
+    std::string text = program_for(rank) + arguments;
+    if (arguments.starts_with("run"))
+      text += fmt::format(" --suite {} --filter {}", shell_word(join(suites, ",")), shell_word(join(filters, "|")));
+    text += device_flag(rank);
+    if (is_soak(first->record().name)) text += standards_flags(history.standards());
+    if (!floors.empty()) text += " --floor " + shell_word(join(floors, ","));
+    // Alone, a rail would have to itself the adapter that it shares when its own is down.
+    if (is_collective(first->record().name) && is_one_rail(ranks, fleet))
+      return on_whole_nodes(ranks, text + " --groups rail", fleet);
+    return takes_own_gpus() ? on_own_gpus(ranks, text, fleet) : on_whole_nodes(ranks, text, fleet);
+  }
+};
+
+}  // namespace
+
+std::string retest_command(const std::vector<Retest>& retests, const History& history) {
+  constexpr size_t kMostJobs = 6;  // The verdict after these gives the next.
+  std::vector<Job> jobs;
+  for (const Retest& retest : retests) {
+    const Job own{retest.evidence, arguments_for(retest.evidence->record())};
+    const Ranks& ranks = retest.evidence->ranks;
+    auto job = std::ranges::find_if(jobs, [&](const Job& other) {
+      return other.arguments == own.arguments && other.takes_own_gpus() == own.takes_own_gpus() &&
+             (own.takes_own_gpus() ? other.first->ranks == ranks
+                                   : history.fleet().hosts_of(other.first->ranks) == history.fleet().hosts_of(ranks));
+    });
+    if (job == jobs.end() && jobs.size() == kMostJobs) continue;
+    (job != jobs.end() ? *job : jobs.emplace_back(own)).add(retest);
+  }
+  std::vector<std::string> commands(jobs.size());
+  std::ranges::transform(jobs, commands.begin(), [&](const Job& job) { return job.command(history); });
+  return join(commands, " && ");
+}
+
+std::string quick_plan_command(const Ranks& ranks, const History& history, int gpus) {
+  const RankInfo& first = history.fleet()[ranks.front()];
+  return on_whole_nodes(
+      ranks, program_for(first) + "accept --plan quick" + device_flag(first) + standards_flags(history.standards()),
+      history.fleet(), gpus);
+}
+
+std::string resume_command(const std::set<int>& excluded_nodes, const History& history) {
+  const Source& last = history.sources().back();
+  const std::vector<std::string>& command = last.run->info.command;
+  const auto ended_it = [&](const auto& lost) { return lost.second == &last; };
+  if (std::ranges::none_of(history.lost_ranks(), ended_it) || command.size() < 2 || command[1] != "accept") return "";
+  Ranks rest = joined(last.fleet.nodes());
+  std::erase_if(rest, [&](int rank) { return excluded_nodes.contains(history.fleet().node_of(rank)); });
+  if (rest.empty()) return "";
+  std::string words =
+      program_for(last.fleet[rest.front()]) +
+      join(words_without({command.begin() + 1, command.end()}, {"--out", "--inject", "--expect-nodes"}), " ");
+  if (last.run->plan->nodes > 0) words += fmt::format(" --expect-nodes {}", last.fleet.by_node(rest).size());
+  return on_whole_nodes(rest, words, last.fleet);
+}
+
+}  // namespace rankbench::acceptance

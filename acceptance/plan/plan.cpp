@@ -1,0 +1,153 @@
+#include "acceptance/plan/plan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "acceptance/case_names.hpp"
+#include "acceptance/catalogue.hpp"
+#include "acceptance/shipped.hpp"
+#include "core/errors.hpp"
+#include "core/text.hpp"
+
+namespace rankbench::acceptance {
+namespace {
+
+constexpr int kUsualRetests = 2;
+constexpr int kMostRetests = 10;
+constexpr int kMostTrials = 100'000;
+constexpr int kMostRounds = 100'000;
+
+/// A table whose `cpu` table has the last word on CPUs.
+class ForDevice {
+ public:
+  ForDevice(const Setting& table, bool on_gpus, std::vector<std::string> keys,
+            const std::vector<std::string>& other_keys)
+      : table_(table), cpu_(table.find("cpu")) {
+    if (cpu_ != nullptr) cpu_->allow_only(keys);
+    if (on_gpus) cpu_ = nullptr;
+    keys.insert(keys.begin(), other_keys.begin(), other_keys.end());
+    keys.emplace_back("cpu");
+    table.allow_only(keys);
+  }
+
+  [[nodiscard]] const Setting* find(const std::string& key) const {
+    const Setting* own = cpu_ != nullptr ? cpu_->find(key) : nullptr;
+    return own != nullptr ? own : table_.find(key);
+  }
+
+ private:
+  const Setting& table_;
+  const Setting* cpu_;
+};
+
+Scope read_scope(const Setting& setting) {
+  std::vector<std::string> names;
+  for (const Scope scope : all_scopes()) {
+    if (names.emplace_back(name_of(scope)) == lower_case(setting.text())) return scope;
+  }
+  setting.refuse(fmt::format("'on' takes {}, not '{:.40}'", join(names, ", "), setting.text()));
+}
+
+std::vector<std::string> cases_named_by(const Setting& entry, const std::vector<std::string>& known) {
+  const std::string pattern = lower_case(entry.text());
+  if (const std::optional<CollectiveCase> collective = parse_collective_name(pattern)) return {case_name(*collective)};
+  if (is_collective(pattern)) {
+    entry.refuse(fmt::format(
+        "unknown case '{:.80}'; a collective is collective/NAME/TYPE/BYTES, as in collective/alltoall/f32/1048576",
+        entry.text()));
+  }
+  std::vector<std::string> names;
+  std::ranges::copy_if(known, std::back_inserter(names),
+                       [&](const std::string& name) { return matches(pattern, name); });
+  if (!std::ranges::all_of(names, is_specialised)) std::erase_if(names, is_specialised);
+  if (names.empty()) {
+    entry.refuse(fmt::format("unknown case '{:.80}'; `rankbench list` shows the cases of each --device", entry.text()));
+  }
+  return names;
+}
+
+std::vector<Scope> scopes_for(const std::string& name) {
+  const std::string_view suite = suite_of(name);
+  if (is_collective(name)) return {Scope::kGpuPairs, Scope::kNode, Scope::kRails, Scope::kNodePairs, Scope::kJob};
+  if (is_soak(name)) return {Scope::kGpu, Scope::kNode, Scope::kJob};
+  if (is_peer_copy(name)) return {Scope::kNode};
+  if (suite != "decode" && suite != "prefill") return {Scope::kGpu};
+  if (name.find("/tp1-") != std::string::npos) return {Scope::kGpu};
+  return name.find("/tp2-") != std::string::npos ? std::vector{Scope::kGpuPairs} : std::vector<Scope>{};
+}
+
+void add_case(const Setting& entry, const RequiredCase& item, std::vector<RequiredCase>& cases) {
+  const std::vector<Scope> scopes = scopes_for(item.name);
+  if (std::ranges::count(scopes, item.scope) == 0) {
+    std::vector<std::string> names(scopes.size());
+    std::ranges::transform(scopes, names.begin(), [](Scope scope) { return name_of(scope); });
+    entry.refuse(fmt::format("{} cannot run on \"{}\"; it can on: {}", item.name, name_of(item.scope),
+                             scopes.empty() ? "none" : join(names, ", ")));
+  }
+  const auto repeats = [&](const RequiredCase& other) {
+    return other.name == item.name && (other.scope == item.scope || !is_collective(item.name));
+  };
+  if (std::ranges::any_of(cases, repeats)) entry.refuse(item.name + " is in the plan twice, and would run once");
+  cases.push_back(item);
+}
+
+void read_stage(const Setting& table, bool on_gpus, const std::vector<std::string>& known, StagedPlan& plan) {
+  const ForDevice stage(table, on_gpus, {"cases", "rounds", "duration"}, {"name", "on"});
+  RequiredCase item{.stage = table.at("name").text(), .scope = read_scope(table.at("on"))};
+  if (const Setting* rounds = stage.find("rounds")) {
+    if (item.scope != Scope::kRails && item.scope != Scope::kNodePairs)
+      rounds->refuse("'rounds' is for rails and node-pairs");
+    item.rounds = rounds->is_text() && lower_case(rounds->text()) == "all" ? 0 : rounds->integer(1, kMostRounds);
+  }
+  const Setting* duration = stage.find("duration");
+  const double seconds = duration != nullptr ? duration->quantity(Dimension::kTime) : 0;
+  bool has_soak = false;
+  const Setting* cases = stage.find("cases");
+  const std::vector<Setting>& entries = (cases != nullptr ? *cases : table.at("cases")).list();
+  for (const Setting& entry : entries) {
+    for (const std::string& name : cases_named_by(entry, known)) {
+      item.name = name;
+      item.seconds = is_soak(name) ? seconds : 0;
+      add_case(entry, item, plan.requirements.cases);
+      if (is_soak(name) && seconds < 1) entry.refuse("a soak needs its stage to have a 'duration' of 1 s or more");
+      has_soak = has_soak || is_soak(name);
+    }
+  }
+  if (duration != nullptr && !entries.empty() && !has_soak) duration->refuse("'duration' is for a soak");
+}
+
+StagedPlan read_for_device(const Setting& file, bool on_gpus, const std::vector<std::string>& known) {
+  const ForDevice top(file, on_gpus, {"trials", "retests"}, {"stage"});
+  StagedPlan plan{{.retests = kUsualRetests}};
+  if (const Setting* trials = top.find("trials")) plan.trials = trials->integer(1, kMostTrials);
+  if (const Setting* retests = top.find("retests")) plan.requirements.retests = retests->integer(0, kMostRetests);
+  if (file.find("stage") == nullptr) file.refuse("a plan needs a [[stage]]");
+  for (const Setting& table : file.at("stage").list()) read_stage(table, on_gpus, known, plan);
+  return plan;
+}
+
+}  // namespace
+
+SettingsFile find_plan(const std::string& name) {
+  const auto shipped = shipped_files().find(fmt::format("plan/plans/{}.toml", lower_case(name)));
+  if (shipped != shipped_files().end()) return {lower_case(name), std::string(shipped->second)};
+  if (std::error_code error; !std::filesystem::exists(name, error)) {
+    throw UsageError(
+        fmt::format("--plan takes quick, standard, burn-in or a TOML file, and there is no file '{}'", name));
+  }
+  return SettingsFile::read(name);
+}
+
+StagedPlan read_plan(const SettingsFile& file, const RunOptions& options, bool on_gpus) {
+  const Setting settings = Setting::parse(file);
+  StagedPlan plan = read_for_device(settings, on_gpus, case_names(options, on_gpus));
+  // A mistake in the other device's half is refused too: that is what a rehearsal is for.
+  read_for_device(settings, !on_gpus, case_names(options));
+  if (plan.requirements.cases.empty()) settings.at("stage").refuse("the plan has no case for this device");
+  plan.requirements.plan = file.name;
+  return plan;
+}
+
+}  // namespace rankbench::acceptance
