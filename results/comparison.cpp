@@ -4,13 +4,17 @@
 #include <cmath>
 #include <set>
 
+#include "results/merge.hpp"
 #include "results/rate.hpp"
 
 namespace rankbench {
 namespace {
 
 constexpr double kSignificance = 0.05;
-constexpr size_t kFewestSamples = 4;  // with fewer on each side, no difference at all is significant
+constexpr size_t kFewestSamples = 4;        // with fewer on each side, no difference at all is significant
+constexpr double kFalseRegressions = 1e-3;  // a bound on the chance that any one of a case's healthy GPUs is marked
+constexpr double kMostNoise = 0.25;
+constexpr double kShortestSteady = 20e-6;  // seconds; a shorter launch, like a host copy, varies by up to kMostNoise
 
 std::vector<double> pooled_samples(const CaseRecords& records) {
   std::vector<double> samples;
@@ -41,7 +45,76 @@ CaseComparison compare_case(const CaseRecords& base, const CaseRecords& next, do
   }
   if (item.change != Change::kSlower && is_new(Status::kError) && any_is(base, Status::kOk))
     item.change = Change::kNowError;
+  if (item.change == Change::kUntimed && before) item.change = Change::kNowUntimed;
   return item;
+}
+
+/// Each group's records, by the base's numbers for its ranks. A group with another GPU is left out.
+std::map<std::vector<int>, CaseRecords> by_group(const CaseRecords& records, const std::map<int, int>* numbers) {
+  std::map<std::vector<int>, CaseRecords> groups;
+  for (const Record* record : records) {
+    std::vector<int> ranks = record->ranks;
+    if (numbers != nullptr) {
+      if (!std::ranges::all_of(ranks, [&](int rank) { return numbers->contains(rank); })) continue;
+      for (int& rank : ranks) rank = numbers->at(rank);
+    }
+    std::ranges::sort(ranks);
+    groups[std::move(ranks)].push_back(record);
+  }
+  return groups;
+}
+
+/// A retest stands for what a GPU can do. The repeats in a log are all its service, so the worst one does.
+const Record* speaker_of(const CaseRecords& records) {
+  const Record* speaker = nullptr;
+  for (const Record* record : records) {
+    if (record->status != Status::kOk || !record->seconds) continue;
+    if (speaker == nullptr ||
+        (record->seconds->median > speaker->seconds->median) == (record->basis == Basis::kImported))
+      speaker = record;
+  }
+  return speaker;
+}
+
+/// The median hides one slow GPU among many, so each is also held to itself, beyond the scatter of all their changes.
+void compare_each_gpu(CaseComparison& item, const std::map<int, int>& same_gpus, double threshold) {
+  if (item.change != Change::kNone && item.change != Change::kFaster && item.change != Change::kNowError) return;
+  const auto earlier = by_group(item.base, nullptr);
+  std::vector<std::pair<const Record*, const Record*>> pairs;
+  std::vector<double> ratios;
+  for (const auto& [ranks, records] : by_group(item.next, &same_gpus)) {
+    const auto own = earlier.find(ranks);
+    const Record* before = own != earlier.end() ? speaker_of(own->second) : nullptr;
+    const Record* after = speaker_of(records);
+    if (before != nullptr && after == nullptr && item.change != Change::kNowError && !any_is(records, Status::kWrong))
+      item.change = Change::kNowUntimed;
+    if (before == nullptr || after == nullptr) continue;
+    pairs.emplace_back(before, after);
+    ratios.push_back(after->seconds->median / before->seconds->median);
+  }
+  if (pairs.empty() || item.next.size() == 1) return;
+  const double scatter =
+      deviations_of_extreme(ratios.size(), kFalseRegressions) * robust_spread(ratios, median(ratios));
+  const auto error_of = [](const Record& record) { return error_of_median(record.samples, record.seconds->median); };
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    const auto [before, after] = pairs[i];
+    if (ratios[i] <= std::max(1 + threshold, item.slowdown)) continue;
+    const bool is_unsteady = before->seconds->median < kShortestSteady || is_host_copy(before->name);
+    const double noise = std::max(scatter, deviations_of_extreme(ratios.size(), kFalseRegressions) *
+                                               std::hypot(error_of(*before), error_of(*after)));
+    if (1 - 1 / ratios[i] <= (is_unsteady ? kMostNoise : std::min(noise, kMostNoise))) continue;
+    item.change = Change::kSlower;
+    item.slowed = after;
+    item.slowdown = ratios[i];
+  }
+}
+
+/// A run that stopped early does not say which cases it had left.
+bool was_planned(const std::string& name, const Run& run) {
+  if (!run.is_acceptance()) return !run.info.complete;
+  // A case that ran on groups of another shape was timed.
+  return std::ranges::count(run.plan->cases, name, &RequiredCase::name) > 0 &&
+         std::ranges::count(run.results, name, &Record::name) == 0;
 }
 
 /// By ranks and nodes. An imported run can hold one collective at several, whose times say nothing about each other.
@@ -96,7 +169,7 @@ const CaseRecords* partner_of(const CaseRecords& base, const std::vector<const C
 Outcome RunComparison::outcome() const {
   const auto any = [&](Change change) { return std::ranges::count(cases, change, &CaseComparison::change) > 0; };
   if (any(Change::kSlower) || any(Change::kNowWrong)) return Outcome::kFail;
-  return any(Change::kNowError) ? Outcome::kIncomplete : Outcome::kPass;
+  return any(Change::kNowError) || any(Change::kNowUntimed) || !geometric_mean ? Outcome::kIncomplete : Outcome::kPass;
 }
 
 void trim_for_comparison(Record& record) {
@@ -124,8 +197,15 @@ RunComparison compare_runs(const Run& base, const Run& next, double threshold) {
   for (const CaseRecords& records : next_cases) {
     if (!joined.contains(&records)) add({}, records);
   }
+  // CPU ranks differ too much from run to run to be held to themselves.
+  const bool on_gpus = !base.ranks.empty() && base.ranks.front().device.is_gpu() && !next.ranks.empty() &&
+                       next.ranks.front().device.is_gpu();
+  const auto same_gpus = on_gpus ? match_ranks(next.ranks, base.ranks, OtherGpu::kIsAnotherRank) : std::map<int, int>{};
   std::vector<double> logarithms;
-  for (const CaseComparison& item : comparison.cases) {
+  for (CaseComparison& item : comparison.cases) {
+    if (!same_gpus.empty()) compare_each_gpu(item, same_gpus, threshold);
+    if (item.change == Change::kOnlyInBase && median_seconds(item.base) && was_planned(item.base.front()->name, next))
+      item.change = Change::kNowUntimed;
     if (item.speedup) logarithms.push_back(std::log(*item.speedup));
   }
   if (!logarithms.empty()) comparison.geometric_mean = std::exp(summarize(logarithms).mean);

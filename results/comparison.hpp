@@ -8,20 +8,24 @@ namespace rankbench {
 /// The metric that is shown beside the times, and not judged.
 constexpr const char* kComparedMemory = "peak_memory_bytes";
 
-enum class Change { kNone, kFaster, kSlower, kNowWrong, kNowError, kUntimed, kOnlyInBase, kOnlyInNew };
+enum class Change { kNone, kFaster, kSlower, kNowWrong, kNowError, kNowUntimed, kUntimed, kOnlyInBase, kOnlyInNew };
 
 struct CaseComparison {
   CaseRecords base;  // either may be empty
   CaseRecords next;
   Change change = Change::kNone;
   std::optional<double> speedup;  // the base's time over the new one's
+  const Record* slowed =
+      nullptr;          // of the new run: the GPU or group that slowed most, where the case as a whole did not
+  double slowdown = 0;  // its time over its own in the base
 };
 
 struct RunComparison {
   std::vector<CaseComparison> cases;
   std::optional<double> geometric_mean;  // of the speedups
 
-  /// A case that got slower, or is now wrong, fails. One that now has errors where it had none is incomplete.
+  /// A case or a GPU that got slower, or is now wrong, fails. It is incomplete if no case was compared, or if a case
+  /// that the base timed was planned and not timed.
   [[nodiscard]] Outcome outcome() const;
 };
 

@@ -91,11 +91,34 @@ std::string render_memory(const RunComparison& comparison) {
   return rows.size() > 1 ? render_table("lrrr", rows) + "\n" : "";
 }
 
+std::string render_slowed(const Run& next, const RunComparison& comparison) {
+  const RankIndex ranks(next.ranks);
+  std::string text;
+  for (const CaseComparison& item : comparison.cases) {
+    if (item.slowed == nullptr) continue;
+    text += render_paragraph(fmt::format("SLOWER: {} takes {:.2f}x its own time in the base, on {}", item.slowed->name,
+                                         item.slowdown, ranks.locate(item.slowed->ranks)));
+  }
+  return text.empty() ? "" : text + "\n";
+}
+
+std::string render_outcome(const RunComparison& comparison) {
+  const auto any = [&](Change change) {
+    return std::ranges::count(comparison.cases, change, &CaseComparison::change) > 0;
+  };
+  if (comparison.outcome() == Outcome::kPass) return "No regression\n";
+  if (comparison.outcome() == Outcome::kFail) return "FAIL: the new run has a regression\n";
+  if (any(Change::kNowError)) return "INCOMPLETE: a case that was right now ends in an error\n";
+  if (any(Change::kNowUntimed))
+    return "INCOMPLETE: the new run planned a case that the base timed, and did not time it\n";
+  return "INCOMPLETE: nothing was compared\n";
+}
+
 }  // namespace
 
 std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison) {
-  constexpr std::array kWords{"",          "faster",    "SLOWER",       "NOW WRONG",
-                              "NOW ERROR", "not timed", "only in base", "only in new"};
+  constexpr std::array kWords{"",          "faster",    "SLOWER",       "NOW WRONG",  "NOW ERROR",
+                              "NOT TIMED", "not timed", "only in base", "only in new"};
   std::vector<TableRow> rows{{"case", "base", "time", "rate", "new", "time", "rate", "change", "speedup", ""}};
   std::map<std::pair<std::string_view, std::string_view>, int> shapes;
   for (const CaseComparison& item : comparison.cases) ++shapes[{first_record(item).name, first_record(item).provider}];
@@ -112,15 +135,14 @@ std::string render_comparison(const Run& base, const Run& next, const RunCompari
   }
   std::string text = render_cautions("base", base.info) + render_cautions("new", next.info);
   text += render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n" + render_memory(comparison);
+  text += render_slowed(next, comparison);
   if (comparison.geometric_mean) {
     text +=
         fmt::format("Geometric mean speedup over {}: {:.2f}x\n", counted(timed, "case"), *comparison.geometric_mean);
   } else {
     text += "No case was timed in both runs.\n";
   }
-  if (comparison.outcome() == Outcome::kIncomplete)
-    return text + "INCOMPLETE: a case that was right now ends in an error\n";
-  return text + (comparison.outcome() == Outcome::kFail ? "FAIL: the new run has a regression\n" : "No regression\n");
+  return text + render_outcome(comparison);
 }
 
 }  // namespace rankbench

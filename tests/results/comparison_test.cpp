@@ -16,7 +16,7 @@ Record timed(const std::string& name, double seconds, const std::string& provide
 std::vector<Change> changes(const std::vector<Record>& base, const std::vector<Record>& next) {
   std::vector<Change> found;
   const Run before{.results = base};
-  const Run after{.results = next};
+  const Run after{.info = {.complete = true}, .results = next};
   for (const CaseComparison& item : compare_runs(before, after, 0.05).cases) found.push_back(item.change);
   return found;
 }
@@ -48,6 +48,45 @@ TEST(Compare, ANewErrorIsIncompleteUnlessSomethingFails) {
   EXPECT_EQ(outcome({timed("a", 1)}, {timed("a", 1), error}), Outcome::kIncomplete);
   EXPECT_EQ(outcome({timed("a", 1)}, {timed("a", 2), error}), Outcome::kFail);
   EXPECT_EQ(outcome({timed("a", 1), error}, {timed("a", 1), error}), Outcome::kPass);
+}
+
+TEST(Compare, PassesOnlyWhatItCompared) {
+  const auto outcome = [](const std::vector<Record>& next, bool complete = true) {
+    return compare_runs({.results = {timed("a", 1), timed("b", 1)}}, {{.complete = complete}, {}, next}, 0.05)
+        .outcome();
+  };
+  const Record skipped{.name = "b", .provider = "native", .ranks = {0}, .status = Status::kSkipped};
+  EXPECT_EQ(outcome({timed("c", 1)}), Outcome::kIncomplete);
+  EXPECT_EQ(outcome({timed("a", 1), skipped}), Outcome::kIncomplete);
+  EXPECT_EQ(outcome({timed("a", 1)}, false), Outcome::kIncomplete);
+  EXPECT_EQ(outcome({timed("a", 1)}), Outcome::kPass);
+  EXPECT_EQ(outcome({timed("a", 2), skipped}), Outcome::kFail);
+}
+
+rankbench::Run on_gpus(const std::vector<double>& seconds, const std::string& name = "a") {
+  rankbench::Run run{{.complete = true}};
+  for (int rank = 0; rank < std::ssize(seconds); ++rank) {
+    run.ranks.push_back({rank, "n1", rank, {"cuda", "H100", "GPU-" + std::to_string(rank)}});
+    run.results.emplace_back(timed(name, seconds[rank])).ranks = {rank};
+  }
+  return run;
+}
+
+TEST(Compare, HoldsEachGpuToItselfBeyondTheNoise) {
+  const auto base = on_gpus({1, 1, 1, 1, 1, 1, 1, 1.3});
+  auto next = on_gpus({1, 1, 1, 1.1, 1, 1, 1, 1.3});
+  EXPECT_EQ(compare_runs(base, base, 0.05).outcome(), Outcome::kPass);
+  EXPECT_TRUE(mentions(render_comparison(base, next, compare_runs(base, next, 0.05)),
+                       "a takes 1.10x its own time in the base, on rank 3"));
+  EXPECT_EQ(compare_runs(base, next, 0.05).outcome(), Outcome::kFail);
+  EXPECT_EQ(compare_runs(base, on_gpus({0.94, 1.06, 0.97, 1.1, 1, 1.03, 0.91, 1.3}), 0.05).outcome(), Outcome::kPass);
+  next.ranks[3].device.uuid = "GPU-other";
+  EXPECT_EQ(compare_runs(base, next, 0.05).outcome(), Outcome::kPass);
+  next.results[0] = {.name = "a", .provider = "native", .ranks = {0}, .status = Status::kSkipped};
+  EXPECT_EQ(compare_runs(base, next, 0.05).outcome(), Outcome::kIncomplete);
+  constexpr const char* kCopy = "bandwidth/host_to_device";
+  EXPECT_EQ(compare_runs(on_gpus({1, 1, 1}, kCopy), on_gpus({1, 1, 1.2}, kCopy), 0.05).outcome(), Outcome::kPass);
+  EXPECT_EQ(compare_runs(on_gpus({1, 1, 1}, kCopy), on_gpus({1, 1, 2}, kCopy), 0.05).outcome(), Outcome::kFail);
 }
 
 TEST(Compare, JoinsAcrossProvidersOnlyWhereNoneIsShared) {
