@@ -41,6 +41,10 @@ std::string foreign_design(const Json& config) {
   for (const auto& [key, design] : signs) {
     if (is_set(key)) return fmt::format("{} ({})", design, key);
   }
+  for (const char* key : {"draft_vocab_size", "target_hidden_size", "eagle_config", "dflash_config",
+                          "speculators_config", "medusa_num_heads"}) {
+    if (is_set(key)) return fmt::format("a draft head for speculative decoding ({})", key);
+  }
   if (count_in(config, "decoder_sparse_step", kMostLayers, 1) != 1)
     return "dense layers among expert layers (decoder_sparse_step)";
   for (const std::string& type : value_in<std::vector<std::string>>(config, "layer_types", {})) {
@@ -50,10 +54,27 @@ std::string foreign_design(const Json& config) {
   return "";
 }
 
+/// Draft, reward and embedding models keep the `model_type` of the language model that they were made from.
+void require_language_model(const Json& config) {
+  for (const std::string& architecture : value_in<std::vector<std::string>>(config, "architectures", {})) {
+    const auto is_of = [&](std::string family) {
+      std::erase(family, '_');
+      return lower_case(architecture) == family + "forcausallm";
+    };
+    if (std::ranges::any_of(kFamilies, is_of)) continue;
+    throw UsageError(
+        fmt::format("architectures has '{:.60}', and rankbench models only a family's own language model, such as "
+                    "LlamaForCausalLM: "
+                    "no draft, reward or embedding model",
+                    architecture));
+  }
+}
+
 std::string read_family(const Json& config) {
   std::string family = lower_case(json_fields::required<std::string>(config, "model_type"));
   const Json* nested = find(config, "text_config");
   const std::string design = foreign_design(nested != nullptr ? *nested : config);
+  if (is_among(family, kFamilies)) require_language_model(config);
   if (is_among(family, kFamilies) && design.empty()) return family;
   throw UsageError(fmt::format("rankbench does not model '{:.40}'{}; it models {}", family,
                                design.empty() ? "" : " with " + design, join(kFamilies, ", ")));

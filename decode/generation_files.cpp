@@ -110,7 +110,7 @@ std::string reply_line(const Prompt& prompt, const Reply& reply) {
     line["finish"] = generation.stopped ? "stop" : "length";
     line["tokens"] = generation.tokens;
   }
-  return line.dump(-1, ' ', false, Line::error_handler_t::replace) + "\n";
+  return line.dump(-1, ' ', true, Line::error_handler_t::replace) + "\n";
 }
 
 }  // namespace rankbench

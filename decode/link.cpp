@@ -61,7 +61,7 @@ LinkProfile link_of_pair(const std::string& text) {
 bool is_timed_sum(const Record& record) {
   const std::string op = record.params.text("op");
   return record.status == Status::kOk && record.seconds && record.basis != Basis::kProjected &&
-         record.name.starts_with("collective/all_reduce/") && (op.empty() || op == "sum");
+         record.ranks.size() > 1 && record.name.starts_with("collective/all_reduce/") && (op.empty() || op == "sum");
 }
 
 /// Logs of several clusters can be imported into one run, and their times are not those of one link.

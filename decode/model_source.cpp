@@ -11,6 +11,7 @@
 #include "core/text_file.hpp"
 #include "core/units.hpp"
 #include "decode/checkpoint.hpp"
+#include "decode/stored_tensors.hpp"
 #include "decode/tensors.hpp"
 
 namespace rankbench {
@@ -104,6 +105,8 @@ Model open_model(const std::string& bytes) {
     model.checkpoint = Checkpoint::open(source.folder, source.config);
     if (!model.checkpoint)
       throw UsageError("there are none on this host. Weights are too large to send, so every host needs the folder");
+    refuse_packed_weights(*model.checkpoint);
+    model.tied_head = model.tied_head && !has_own_head(*model.checkpoint);
     check_tensors(model);
   });
   return model;

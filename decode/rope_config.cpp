@@ -1,4 +1,6 @@
 // A config.json's RoPE, which is under `rope_scaling` and beside it, or from transformers 5 on under `rope_parameters`.
+#include <algorithm>
+
 #include "core/text.hpp"
 #include "decode/config_fields.hpp"
 
@@ -7,8 +9,26 @@ namespace {
 
 using json_fields::find;
 
+/// The settings may be given for each type of layer. Those of the types in use must then be alike.
+const Json& for_all_layers(const Json& scaling, const Json& config, const Model& model) {
+  if (std::ranges::none_of(scaling, &Json::is_object)) return scaling;
+  auto types = value_in<std::vector<std::string>>(config, "layer_types", {});
+  for (int layer = static_cast<int>(types.size()); layer < model.layers; ++layer)
+    types.emplace_back(model.window_of(layer) > 0 ? "sliding_attention" : "full_attention");
+  const Json* first = nullptr;
+  for (const std::string& type : types) {
+    const Json* own = find(scaling, lower_case(type).c_str());
+    if (own == nullptr || !own->is_object())
+      throw UsageError(fmt::format("RoPE has no settings for {:.40} layers", type));
+    if (first != nullptr && *own != *first)
+      throw UsageError("rankbench does not model RoPE that differs by layer type");
+    first = own;
+  }
+  return *first;
+}
+
 /// All of RoPE's keys in one object.
-Json gather_settings(const Json& config, const std::string& family) {
+Json gather_settings(const Json& config, const Model& model) {
   Json settings = Json::object();
   for (const char* key :
        {"rope_theta", "partial_rotary_factor", "max_position_embeddings", "original_max_position_embeddings"}) {
@@ -20,13 +40,14 @@ Json gather_settings(const Json& config, const std::string& family) {
     if (scaling == nullptr) continue;
     if (!scaling->is_object())
       throw UsageError(fmt::format("{}: expected an object, found {}", key, scaling->type_name()));
+    scaling = &for_all_layers(*scaling, config, model);
     for (const auto& [name, value] : scaling->items()) {
       if (!value.is_null())
         settings[name == "type" && find(*scaling, "rope_type") == nullptr ? "rope_type" : name] = value;
     }
     found = true;
   }
-  if (!found && family == "gpt_oss") {
+  if (!found && model.family == "gpt_oss") {
     settings.update(
         {{"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {"original_max_position_embeddings", 4096}});
   }
@@ -92,7 +113,7 @@ int read_still_pairs(const Json& settings, const Model& model) {
 }  // namespace
 
 Rope read_rope(const Json& config, const Model& model) {
-  const Json settings = gather_settings(config, model.family);
+  const Json settings = gather_settings(config, model);
   Rope rope{.still_pairs = read_still_pairs(settings, model)};
   rope.theta = positive_in(settings, "rope_theta",
                            model.family == "mixtral" ? 1e6 : (model.family == "gpt_oss" ? 150000 : 10000));

@@ -8,16 +8,10 @@
 #include "core/errors.hpp"
 
 namespace rankbench {
-namespace {
-
-constexpr int kMostReplicatingDegree = 8;
-
-}  // namespace
 
 std::vector<int> valid_degrees(const Model& model) {
   std::vector<int> degrees;
-  for (int degree = 1; degree <= std::min(std::max(model.kv_heads, kMostReplicatingDegree), model.vocabulary);
-       ++degree) {
+  for (int degree = 1; degree <= std::min(model.heads, model.vocabulary); ++degree) {
     if (model.heads % degree == 0 && (model.kv_heads % degree == 0 || degree % model.kv_heads == 0))
       degrees.push_back(degree);
   }

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
+#include <span>
 
 #include "core/errors.hpp"
 #include "decode/checkpoint.hpp"
@@ -70,6 +72,9 @@ class Finder {
   void add_fp8_scales(const std::string& weight, int rows, StoredRows& stored) const {
     const std::string name = weight + (has(weight + "_scale_inv") ? "_scale_inv" : "_scale");  // both multiply
     Shape shape = entry(name).shape;
+    // ModelOpt keeps an axis of 1 for each of the block's own.
+    const bool has_block_axes = shape.size() == 4;
+    if (has_block_axes) shape = {shape[0], shape[2]};
     const Shape& stated = model_.checkpoint->scale_block();
     stored.block_rows = shape.empty() || shape[0] == 1 ? rows : 1;
     stored.block_cols = stored.global_cols;
@@ -80,7 +85,7 @@ class Finder {
     }
     Shape wanted{ceil_div(rows, stored.block_rows), stored.scales_across()};
     wanted.resize(std::min<size_t>(shape.size(), 2));
-    stored.scales = array(name, wanted);
+    stored.scales = array(name, has_block_axes ? Shape{wanted[0], 1, wanted[1], 1} : wanted);
   }
 
   /// From a tensor of `rows` rows.
@@ -157,6 +162,39 @@ class Finder {
 };
 
 }  // namespace
+
+void refuse_packed_weights(const Checkpoint& checkpoint) {
+  constexpr std::pair<std::string_view, const char*> kSigns[] = {{".qweight", "as AWQ and GPTQ do"},
+                                                                 {".weight_packed", "as compressed-tensors does"},
+                                                                 {".weight_scale_2", "as ModelOpt does NVFP4"},
+                                                                 {".weight.absmax", "as bitsandbytes does"},
+                                                                 {".SCB", "as bitsandbytes does"},
+                                                                 {".W_q", "as HQQ does"},
+                                                                 {".codebooks", "as AQLM does"},
+                                                                 {".q_weight", "as EXL2 does"},
+                                                                 {".trellis", "as EXL3 does"},
+                                                                 {".biases", "as MLX does"}};
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    for (const auto& [ending, manner] : kSigns) {
+      if (!name.ends_with(ending)) continue;
+      throw UsageError(
+          fmt::format("it packs its weights into integers, {} ({:.200}), and rankbench loads only BF16, F16, F32, FP8 "
+                      "and gpt-oss's "
+                      "MXFP4",
+                      manner, name));
+    }
+  }
+}
+
+bool has_own_head(const Checkpoint& checkpoint) {
+  const auto& tensors = checkpoint.tensors();
+  const auto head = tensors.find("lm_head.weight");
+  const auto embedding = tensors.find("model.embed_tokens.weight");
+  if (head == tensors.end() || embedding == tensors.end()) return false;
+  const auto bytes_of = [](const FileTensor& tensor) { return std::span(tensor.bytes, tensor.size); };
+  return head->second.dtype != embedding->second.dtype ||
+         !std::ranges::equal(bytes_of(head->second), bytes_of(embedding->second));
+}
 
 StoredRows find_stored(const Model& model, const TensorName& name, std::set<std::string>* used) {
   return Finder(model, name, used).find();

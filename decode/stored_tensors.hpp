@@ -17,6 +17,12 @@ struct TensorName {
   int expert = -1;
 };
 
+/// Throws UsageError, naming the method, for a checkpoint in AWQ, GPTQ or their like.
+void refuse_packed_weights(const Checkpoint& checkpoint);
+
+/// Whether it stores a head that is no copy of the embedding. transformers then uses it, whatever the config says.
+bool has_own_head(const Checkpoint& checkpoint);
+
 /// Throws UsageError, naming the tensor, if it is missing, misshapen or of a type that we do not read. Notes the names
 /// that it looks at in `used`, if given.
 StoredRows find_stored(const Model& model, const TensorName& name, std::set<std::string>* used);

@@ -178,7 +178,7 @@ std::vector<const Tensor*> LayerTensors::shared() const {
 ModelTensors tensors_of(const DecodeSpec& spec) { return make_tensors(spec, nullptr); }
 
 void check_tensors(const Model& model) {
-  std::set<std::string> used{"lm_head.weight"};  // which a tied model may store as well
+  std::set<std::string> used{"lm_head.weight"};  // a tied model may store a copy
   const ModelTensors tensors = make_tensors({.model = model, .shard = shard_of(model, {}, 0)}, &used);
   const auto look_up = [](const std::vector<const Tensor*>& list) {
     for (const Tensor* tensor : list) {

@@ -78,23 +78,8 @@ inline Json parse(std::string_view text) {
   return within("not valid JSON, or cut short", [&] { return Json::parse(text); });
 }
 
-/// For files of known shape: refuses deep nesting before it costs memory.
-inline Json parse_shallow(std::string_view text) {
-  constexpr int kDeepest = 32;
-  int depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\\')
-      ++i;
-    else if (text[i] == '"')
-      quoted = !quoted;
-    else if (!quoted && (text[i] == '[' || text[i] == '{'))
-      ++depth;
-    else if (!quoted && (text[i] == ']' || text[i] == '}'))
-      --depth;
-    if (depth > kDeepest) throw UsageError(fmt::format("it is nested more than {} deep", kDeepest));
-  }
-  return parse(text);
-}
+/// For files of known shape: refuses deep nesting before it costs memory. Python's NaN and Infinity become strings, so
+/// that they matter only where a number is read.
+Json parse_shallow(std::string_view text);
 
 }  // namespace rankbench::json_fields

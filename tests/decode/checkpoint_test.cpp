@@ -127,5 +127,49 @@ TEST(Shards, HoldTheSameQuantisedModelAtEveryDegree) {
   }
 }
 
+std::vector<double> stored_row(const Copy& copy, const std::function<Tensor(const ModelTensors&)>& choose) {
+  return reference::TensorRows(choose(tensors_of(spec_of(copy.path(), "tp1:bf16", 0))), 0).row(5);
+}
+
+TEST(Checkpoint, AStoredHeadIsUsedThoughTheConfigSaysTiedUnlessItIsACopy) {
+  const Copy copy("qwen3");
+  const auto head = [](const ModelTensors& tensors) { return tensors.head; };
+  const std::vector<double> own = stored_row(copy, head);
+  Json config = Json::parse(copy.read("config.json"));
+  config["tie_word_embeddings"] = true;
+  copy.write("config.json", config.dump());
+  EXPECT_EQ(stored_row(copy, head), own);
+  copy.edit_header([](Json& header) { header["lm_head.weight"] = header["model.embed_tokens.weight"]; });
+  EXPECT_TRUE(find_model(copy.path()).tied_head);
+}
+
+TEST(Checkpoint, BlockScalesMayHaveFourAxes) {
+  const Copy copy("qwen3-moe-fp8");
+  const auto qkv = [](const ModelTensors& tensors) { return tensors.layers[0].qkv.weights; };
+  const std::vector<double> plain = stored_row(copy, qkv);
+  int scales = 0;
+  copy.edit_header([&](Json& header) {
+    for (const auto& [name, tensor] : header.items()) {
+      if (name.find("_scale") == std::string::npos) continue;
+      tensor["shape"] = {tensor["shape"][0], 1, tensor["shape"][1], 1};
+      ++scales;
+    }
+  });
+  EXPECT_GT(scales, 0);
+  EXPECT_EQ(stored_row(copy, qkv), plain);
+}
+
+TEST(Checkpoint, PackedWeightsAreRefusedAsSuchAndTheirConfigStillWorks) {
+  for (const auto& [leaf, method] : {std::pair{"qweight", "AWQ"}, {"weight_packed", "compressed-tensors"}}) {
+    const Copy copy("llama");
+    copy.edit_header([&, leaf = leaf](Json& header) {
+      header[std::string("model.layers.1.mlp.down_proj.") + leaf] = header[kDown];
+      header.erase(kDown);
+    });
+    EXPECT_TRUE(mentions(copy.refusal(), method));
+    EXPECT_EQ(find_model(copy.path() / "config.json").layers, 2);
+  }
+}
+
 }  // namespace
 }  // namespace rankbench

@@ -150,5 +150,41 @@ TEST(Config, PublishedFilesGiveThePublishedCountsAndThePresets) {
   EXPECT_TRUE(mentions(refusal_of([&] { read("Gemma-3-27B"); }), "does not model 'gemma3'"));
 }
 
+TEST(Config, DraftRewardAndEmbeddingModelsAreNotTakenForLanguageModels) {
+  for (const std::string name : {"LlamaForCausalLMEagle3", "LlamaForSequenceClassification", "LlamaModel"}) {
+    const std::string changes = Json{{"architectures", {name}}}.dump();
+    EXPECT_TRUE(mentions(refusal_of([&] { parsed(changes.c_str()); }), name));
+  }
+  EXPECT_TRUE(mentions(refusal_of([] { parsed(R"({"architectures": ["LlamaForCausalLM"], "draft_vocab_size": 32})"); }),
+                       "a draft head"));
+  EXPECT_EQ(parsed(R"({"architectures": ["LLaMAForCausalLM"]})"), parsed(R"({"architectures": null})"));
+}
+
+TEST(Config, PythonsInfinityMattersOnlyWhereItIsRead) {
+  const auto with = [](const std::string& member) {
+    return parse_config("{" + member + ", " + config_with("{}").dump().substr(1));
+  };
+  EXPECT_EQ(with(R"("limits": [-Infinity,Infinity, NaN], "note": "NaN \" Infinity")"), parsed("{}"));
+  EXPECT_TRUE(mentions(refusal_of([&] { with(R"("rope_theta": Infinity)"); }), "rope_theta: \"Infinity\" is not"));
+}
+
+TEST(Config, RopeByLayerTypeIsReadIfTheLayersAgree) {
+  const Json yarn =
+      Json::parse(R"({"rope_type": "yarn", "factor": 4, "rope_theta": 1e6, "original_max_position_embeddings": 64})");
+  Json config = config_with(R"({"model_type": "qwen3", "sliding_window": 8, "max_window_layers": 2})");
+  config["rope_parameters"] = yarn;
+  const Model flat = parse_config(config.dump());
+  config["rope_parameters"] = {{"full_attention", yarn}, {"sliding_attention", {{"rope_theta", 10}}}};
+  EXPECT_EQ(parse_config(config.dump()), flat);
+  config["use_sliding_window"] = true;
+  EXPECT_TRUE(mentions(refusal_of([&] { parse_config(config.dump()); }), "differs by layer type"));
+}
+
+TEST(Config, SixteenShardsReplicateEightKvHeads) {
+  const Model model = parsed(R"({"num_attention_heads": 16, "num_key_value_heads": 8})");
+  const Shard shard = shard_of(model, {16}, 11);
+  EXPECT_EQ(std::tuple(shard.heads.first, shard.kv_heads.first, shard.kv_heads.count), std::tuple(11, 5, 1));
+}
+
 }  // namespace
 }  // namespace rankbench

@@ -27,9 +27,9 @@ TEST(Presets, ATiedHeadTakesMemoryOnlyInAnotherPrecision) {
 }
 
 TEST(Shards, RefuseADegreeThatDoesNotDivideTheModel) {
-  EXPECT_TRUE(
-      mentions(refusal_of([] { spec_of("GPT-OSS-20B", "tp3:bf16", 0); }), "the degrees that do are 1, 2, 4, 8"));
-  EXPECT_EQ(valid_degrees({.heads = 28, .kv_heads = 4, .vocabulary = 99}), (std::vector{1, 2, 4}));
+  EXPECT_TRUE(mentions(refusal_of([] { spec_of("GPT-OSS-20B", "tp3:bf16", 0); }),
+                       "the degrees that do are 1, 2, 4, 8, 16, 32, 64"));
+  EXPECT_EQ(valid_degrees({.heads = 28, .kv_heads = 4, .vocabulary = 99}), (std::vector{1, 2, 4, 28}));
 }
 
 TEST(Shards, ArePaddedToWholeBlocksAndRepeatKvHeads) {
