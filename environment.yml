@@ -14,6 +14,7 @@ dependencies:
   - nlohmann_json
   - rapidjson
   - tomlplusplus
+  - pcre2
   - openblas
   - libhwloc
   - libxml2-devel  # which hwloc.pc names

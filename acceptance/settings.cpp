@@ -2,6 +2,7 @@
 
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
+#define TOML_MAX_NESTED_VALUES 8
 #include <fmt/format.h>
 #include <toml++/toml.h>
 
@@ -13,6 +14,21 @@
 #include "core/units.hpp"
 
 namespace rankbench::acceptance {
+namespace {
+
+/// toml++ recurses once for each part of a dotted key, and limits only the nesting of values. A key is on one line.
+void refuse_deep_keys(const SettingsFile& file) {
+  constexpr int kMostDots = 500;
+  int number = 0;
+  for (const std::string& line : split(file.text, '\n')) {
+    ++number;
+    if (std::ranges::count(line, '.') > kMostDots)
+      throw UsageError(
+          fmt::format("{}, line {}: it is over the limit of {} dots a line", file.name, number, kMostDots));
+  }
+}
+
+}  // namespace
 
 SettingsFile SettingsFile::read(const std::string& path) {
   try {
@@ -44,6 +60,7 @@ Setting::Setting(const Node& node, std::string file, std::string key)
 }
 
 Setting Setting::parse(const SettingsFile& file) {
+  refuse_deep_keys(file);
   // Text that was pasted from a contract or a web page has no-break spaces, and a name with one would match nothing.
   std::string text = file.text;
   for (size_t at = 0; (at = text.find("\xC2\xA0", at)) != std::string::npos;) text.erase(at, 1)[at] = ' ';

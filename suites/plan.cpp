@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <regex>
 #include <set>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "suites/filter.hpp"
 
 namespace rankbench {
 namespace {
@@ -17,7 +17,6 @@ constexpr std::array kSuites{bandwidth_suite,    matvec_suite, moe_suite,     ge
                              p2p_suite,          decode_suite, prefill_suite, attention_suite, quant_suite,
                              grouped_gemm_suite, cast_suite,   norm_suite,    layouts_suite,   stack_suite,
                              memory_suite,       digest_suite, soak_suite};
-constexpr size_t kLongestFilter = 1000;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
@@ -38,20 +37,11 @@ bool is_open_to(const std::string& filter, const Suite& suite) {
   return !suite.must_be_named() || filter.empty() || lower_case(filter).find(suite.name()) != std::string::npos;
 }
 
-std::regex compile(const std::string& filter) {
-  if (filter.size() > kLongestFilter) throw UsageError(fmt::format("--filter is over {} characters", kLongestFilter));
-  try {
-    return std::regex(filter, std::regex::icase);
-  } catch (const std::regex_error& error) {
-    throw UsageError(fmt::format("--filter '{}' is not a regular expression: {}", filter, error.what()));
-  }
-}
-
 }  // namespace
 
 Plan make_plan(const RunOptions& options, const Machine& machine) {
   refuse_unknown(options.suites);
-  const std::regex filter = compile(options.filter);
+  const Filter filter(options.filter);
   const bool wants_all = options.suites.empty() || contains(options.suites, "all");
   const bool is_main_job = options.suites.empty() && options.filter.empty();
   Plan plan;
@@ -59,9 +49,8 @@ Plan make_plan(const RunOptions& options, const Machine& machine) {
     std::unique_ptr<Suite> suite = make();
     if (!contains(options.suites, suite->name()) && !(wants_all && is_open_to(options.filter, *suite))) continue;
     std::vector<Case> cases = suite->cases(options, machine);
-    std::erase_if(cases, [&](const Case& item) {
-      return (is_main_job && !item.in_main_job) || !std::regex_search(item.name, filter);
-    });
+    std::erase_if(cases,
+                  [&](const Case& item) { return (is_main_job && !item.in_main_job) || !filter.finds(item.name); });
     std::set<std::pair<std::string, std::string>> seen;  // a user's lists may name a case twice
     std::erase_if(cases, [&](const Case& item) { return !seen.emplace(item.name, item.provider).second; });
     if (!cases.empty()) plan.push_back({std::move(suite), std::move(cases)});

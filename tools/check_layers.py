@@ -19,6 +19,7 @@ LIBRARY_HOMES = {
     "nccl": {"collectives"},
     "mpi.h": {"ranks", "collectives"},
     "hwloc": {"ranks"},
+    "pcre2": {"suites"},
     "toml++/": {"acceptance"},
     "boost/": {"launcher"},
     "rapidjson/": {"results"},
