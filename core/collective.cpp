@@ -35,7 +35,7 @@ std::optional<Collective> find_collective(std::string_view name) {
   const std::string wanted = without_separators(name);
   for (const Collective collective : kCollectives) {
     const std::string known = without_separators(name_of(collective));
-    if (wanted == known || wanted == known + "perf") return collective;
+    if (wanted == known || wanted == known + "perf" || wanted == known + "perfmpi") return collective;
   }
   return std::nullopt;
 }

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -75,14 +77,32 @@ std::string describe_ranks(std::vector<int> ranks) {
   return fmt::format("rank{} {}{}", ranks.size() == 1 ? "" : "s", join(ranges, ", "), rest);
 }
 
+Character first_character(std::string_view text) {
+  constexpr std::array<char32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
+  constexpr Character kInvalid{0xFFFD, 1, true};
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return {lead, 1, lead < 0x20 || lead == 0x7F};
+  const auto bytes = static_cast<size_t>(std::countl_one(lead));
+  if (bytes < 2 || bytes > std::min<size_t>(4, text.size())) return kInvalid;
+  char32_t code = lead & (0x7FU >> bytes);
+  for (const unsigned char next : text.substr(1, bytes - 1)) {
+    if ((next & 0xC0U) != 0x80) return kInvalid;
+    code = code << 6U | (next & 0x3FU);
+  }
+  if (code < kLeast[bytes]) return kInvalid;
+  // C1; the marks of direction; line and paragraph separators, embeddings and overrides; isolates.
+  return {code, bytes,
+          code < 0xA0 || code == 0x61C || code == 0x200E || code == 0x200F || (code >= 0x2028 && code <= 0x202E) ||
+              (code >= 0x2066 && code <= 0x2069)};
+}
+
 std::string printable(std::string_view text) {
-  std::string result(text);
-  for (size_t i = 0; i < result.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(result[i]);
-    // U+0080 to U+009F are control characters too; UTF-8 spells them C2 80 to C2 9F.
-    const bool wide_control = i > 0 && text[i - 1] == '\xC2' && byte >= 0x80 && byte < 0xA0;
-    if (wide_control) result[i - 1] = '?';
-    if (wide_control || byte < 0x20 || byte == 0x7F) result[i] = '?';
+  std::string result;
+  result.reserve(text.size());
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    result += character.is_control ? "?" : text.substr(0, character.bytes);
+    text.remove_prefix(character.bytes);
   }
   return result;
 }

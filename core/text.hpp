@@ -21,7 +21,16 @@ std::string counted(size_t count, std::string_view noun);
 /// "rank 3", "ranks 0-3, 7", cut short when it would not fit a line.
 std::string describe_ranks(std::vector<int> ranks);
 
-/// Replaces control characters, so that text from a file cannot steer the terminal.
+struct Character {
+  char32_t code;
+  size_t bytes;     // in UTF-8
+  bool is_control;  // it steers a terminal or the direction of text, or is no UTF-8
+};
+
+/// Of a text that is not empty.
+Character first_character(std::string_view text);
+
+/// Replaces control characters, so that text from a file cannot steer the terminal or read as other text.
 std::string printable(std::string_view text);
 
 /// One word for a POSIX shell, quoted only if it has to be.

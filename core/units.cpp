@@ -36,4 +36,9 @@ std::string format_percent(double fraction) {
   return fmt::format("{:.{}f}%", fraction * 100, std::abs(fraction) < 0.1 ? 1 : 0);
 }
 
+std::string format_duration(double seconds) {
+  if (seconds < 180) return fmt::format("{:.0f} s", seconds);
+  return seconds < 3 * 3600 ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
+}
+
 }  // namespace rankbench

@@ -17,4 +17,7 @@ std::string format_percent(double fraction);
 
 inline std::string format_bytes(int64_t bytes) { return format_quantity(static_cast<double>(bytes), "B"); }
 
+/// Roughly, as in "90 s", "12 min" or "7.5 h".
+std::string format_duration(double seconds);
+
 }  // namespace rankbench

@@ -13,6 +13,8 @@ set_target_properties(rankbench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 # nccl-tests' programs, so that a script needs only the folder changed.
 set(programs all_reduce all_gather reduce_scatter alltoall broadcast reduce sendrecv gather scatter)
 list(TRANSFORM programs APPEND _perf)
+list(TRANSFORM programs APPEND _mpi OUTPUT_VARIABLE mpi_programs)
+list(APPEND programs ${mpi_programs})
 set(RANKBENCH_PERF_PROGRAMS ${programs} PARENT_SCOPE)
 foreach(name ${programs})
   file(CREATE_LINK rankbench ${PROJECT_BINARY_DIR}/${name} SYMBOLIC)

@@ -32,7 +32,9 @@ std::string overview(const std::vector<Command>& commands) {
 
 /// As a link named all_reduce_perf, or with that for a command, it is `rankbench collective all_reduce_perf`.
 std::vector<std::string> with_command(std::vector<std::string> arguments) {
-  const auto is_program = [](const std::string& name) { return name.ends_with("_perf") && find_collective(name); };
+  const auto is_program = [](const std::string& name) {
+    return (name.ends_with("_perf") || name.ends_with("_perf_mpi")) && find_collective(name);
+  };
   if (is_program(program_invocation_short_name)) arguments.insert(arguments.begin(), program_invocation_short_name);
   if (!arguments.empty() && is_program(arguments.front())) arguments.insert(arguments.begin(), "collective");
   return arguments;

@@ -10,9 +10,14 @@ namespace rankbench {
 using Labels = std::map<std::string, std::string>;
 
 /// Keys of `DeviceInfo::details`.
-constexpr const char* kBusId = "bus_id";                // as nccl-tests prints it: "0000:1b:00"
-constexpr const char* kNearAdapters = "near_adapters";  // the network adapters closest to the GPU on PCIe
-constexpr const char* kVisibleGpus = "visible_gpus";    // how many the rank could see
+constexpr const char* kBusId = "bus_id";                        // as nccl-tests prints it: "0000:1b:00"
+constexpr const char* kNearAdapters = "near_adapters";          // the network adapters closest to the GPU on PCIe
+constexpr const char* kVisibleGpus = "visible_gpus";            // how many the rank could see
+constexpr const char* kKernelCapability = "kernel_capability";  // that which our kernels were compiled for
+
+/// The one rank that stands for all the GPUs of a table that was pasted without its rank lines.
+constexpr const char* kUnknownHost = "(unknown)";
+constexpr const char* kUnknownModel = "unknown GPUs";
 
 constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
 

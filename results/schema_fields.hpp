@@ -6,10 +6,8 @@
 
 namespace rankbench {
 
-/// Host names and arguments need not be UTF-8, and must not cost us the run.
-inline std::string one_line(const nlohmann::ordered_json& json) {
-  return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
-}
+/// Host names and arguments need not be UTF-8, and must not cost us the run. Control characters are escaped.
+std::string one_line(const nlohmann::ordered_json& json);
 
 template <class T>
 nlohmann::ordered_json or_null(const std::optional<T>& value) {

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "core/errors.hpp"
+#include "core/secrets.hpp"
 #include "results/schema.hpp"
 #include "results/schema_fields.hpp"
 
@@ -36,6 +37,7 @@ RankInfo read_rank(const Json& json) {
   optional(json, "local_rank", rank.local_rank);
   optional(json, "libraries", rank.libraries);
   optional(json, "environment", rank.environment);
+  rank.environment = without_secrets(std::move(rank.environment));
   optional(json, "cpus", rank.cpus);
   optional(json, "gpu_cpus", rank.gpu_cpus);
   optional(json, "inventory", rank.inventory);

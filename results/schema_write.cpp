@@ -1,7 +1,9 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <sstream>
 
+#include "core/text.hpp"
 #include "results/decode_answer.hpp"
 #include "results/schema.hpp"
 #include "results/schema_fields.hpp"
@@ -57,6 +59,18 @@ void write_head(std::ostream& out, const Run& run, const char* separator) {
 }
 
 }  // namespace
+
+std::string one_line(const Json& json) {
+  std::string raw = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  if (std::ranges::all_of(raw, [](unsigned char letter) { return letter < 0x7F; })) return raw;
+  std::string text;
+  for (std::string_view rest = raw; !rest.empty();) {
+    const Character character = first_character(rest);
+    text += character.is_control ? fmt::format("\\u{:04x}", uint32_t{character.code}) : rest.substr(0, character.bytes);
+    rest.remove_prefix(character.bytes);
+  }
+  return text;
+}
 
 std::string to_json(const RankInfo& rank) {
   Json json = {{"rank", rank.rank},

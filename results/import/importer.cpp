@@ -71,9 +71,11 @@ class Models {
 
 std::vector<std::string> caveats_of(const std::vector<Record>& records) {
   std::set<std::string> averaged;
+  std::set<std::string> unplaced;
   size_t unchecked = 0;
   for (const Record& record : records) {
     if (record.params.integer("groups") > 1) averaged.insert(record.params.text("source"));
+    if (!record.params.values.contains("nodes")) unplaced.insert(record.params.text("source"));
     if (record.check && !record.check->passed()) ++unchecked;
   }
   std::vector<std::string> caveats;
@@ -87,12 +89,17 @@ std::vector<std::string> caveats_of(const std::vector<Record>& records) {
                     "group has the same figures and a slow one does not stand out",
                     counted(averaged.size(), "log"), *averaged.begin()));
   }
+  if (!unplaced.empty()) {
+    caveats.push_back(fmt::format(
+        "in {}, such as {}, a table has no rank lines: its hosts and GPUs are unknown, and one rank stands for them",
+        counted(unplaced.size(), "log"), *unplaced.begin()));
+  }
   return caveats;
 }
 
 }  // namespace
 
-bool Importer::add(const std::string& name, std::string_view text) {
+bool Importer::add(const std::string& name, std::string_view text, const std::string& folder) {
   std::vector<Sweep> sweeps;
   if (std::optional<Sweep> sweep = nccl_tests::read_json_log(text)) {
     sweeps.push_back(std::move(*sweep));
@@ -101,7 +108,7 @@ bool Importer::add(const std::string& name, std::string_view text) {
   }
   for (Sweep& sweep : sweeps) {
     sweep.source = name;
-    add_sweep(std::move(sweep));
+    add_sweep(std::move(sweep), folder);
   }
   return !sweeps.empty();
 }
@@ -111,18 +118,26 @@ void Importer::add_gap(std::string notice) {
   add_notice(std::move(notice));
 }
 
-void Importer::add_sweep(Sweep sweep) {
+void Importer::add_sweep(Sweep sweep, const std::string& folder) {
   estimated_bytes_ += estimate_bytes(sweep);
   if (estimated_bytes_ > kLargestRun) {
     throw UsageError(fmt::format("with it the run would be over the limit of {} MiB; import fewer logs at a time",
                                  kLargestRun / kMiB));
   }
-  if (sweep.ranks.empty()) {
+  if (sweep.ranks.empty() && sweep.rows.empty()) {
     const std::string& cause = sweep.failure.empty() ? sweep.complaint : sweep.failure;
     return add_gap(fmt::format("{}: a run has no rank lines, so its GPUs are unknown and it gives no result{}",
                                locate(sweep), cause.empty() ? "" : ": " + cause));
   }
-  const std::optional<Collective> collective = collective_of(sweep, given_);
+  if (sweep.ranks.empty()) sweep.ranks = {{.host = kUnknownHost, .model = kUnknownModel}};
+  std::optional<Collective> collective;
+  try {
+    collective = collective_of(sweep, given_, folder);
+  } catch (const UsageError& error) {
+    // Notes that lie among the logs may quote a table, and must not cost the rest.
+    if (!sweep.has_unknown_ranks()) throw;
+    return add_gap(fmt::format("{}: a table without rank lines gives no result: {}", sweep.source, error.what()));
+  }
   if (!collective) {
     return add_gap(fmt::format("{}: '{}' is not a collective that rankbench knows, so it gives no result",
                                locate(sweep), sweep.program));
@@ -145,7 +160,7 @@ Run Importer::run() const {
       for (Record record : records) {
         record.ranks = group.ranks;
         record.attempt = ++attempts_of_group[record.name];
-        record.params.values["nodes"] = std::ssize(group.hosts);
+        if (!sweep.has_unknown_ranks()) record.params.values["nodes"] = std::ssize(group.hosts);
         if (groups.size() > 1) record.params.values["groups"] = std::ssize(groups);
         run.results.push_back(std::move(record));
       }

@@ -14,7 +14,8 @@ class Importer {
   explicit Importer(std::optional<Collective> collective = std::nullopt) : given_(collective) {}
 
   /// Takes text or JSON, and returns false if it is no log. Throws UsageError, with the cause but not the name.
-  bool add(const std::string& name, std::string_view text);
+  /// `name` is a path within the folder that is called `folder`.
+  bool add(const std::string& name, std::string_view text, const std::string& folder = "");
 
   void add_notice(std::string notice) { notices_.push_back(std::move(notice)); }
 
@@ -25,7 +26,7 @@ class Importer {
   [[nodiscard]] Run run() const;
 
  private:
-  void add_sweep(nccl_tests::Sweep sweep);
+  void add_sweep(nccl_tests::Sweep sweep, const std::string& folder);
 
   std::optional<Collective> given_;
   std::vector<nccl_tests::Sweep> sweeps_;

@@ -1,6 +1,7 @@
 // The file that nccl-tests writes with -J.
 #include <algorithm>
 
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "results/import/sweep.hpp"
@@ -128,7 +129,7 @@ Labels read_nccl_variables(const Json& json) {
     if (!setting.starts_with("NCCL_") || equals == std::string::npos) continue;
     variables[setting.substr(0, equals)] = setting.substr(equals + 1);
   }
-  return variables;
+  return without_secrets(std::move(variables));
 }
 
 void read_footer(const Json& json, Sweep& sweep) {
@@ -140,7 +141,7 @@ void read_footer(const Json& json, Sweep& sweep) {
   }
   std::vector<std::string> errors;
   optional(json, "errors", errors, list_of(read_quote));
-  if (!errors.empty()) sweep.complaint = errors.front();
+  if (!errors.empty()) sweep.complaint = hide_secrets(errors.front());
   const auto is_cut = [](const Row& row) { return row.timings.size() < 2; };
   if (sweep.failed_checks && std::any_of(sweep.rows.begin(), sweep.rows.end(), is_cut)) {
     sweep.damage = "a result lacks its out_of_place or in_place figures";

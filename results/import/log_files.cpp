@@ -83,7 +83,9 @@ std::string add_file(Importer& importer, const LogFile& file) {
   } catch (const UsageError& unreadable) {
     return unreadable.what();
   }
-  return importer.add(file.name, text) ? "" : kNoLog;
+  fs::path folder = fs::absolute(file.path, error).lexically_normal();
+  for (auto levels = std::ranges::count(file.name, '/'); levels >= 0; --levels) folder = folder.parent_path();
+  return importer.add(file.name, text, folder.filename()) ? "" : kNoLog;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "results/import/log_line.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 #include "core/text.hpp"
 #include "results/import/sweep.hpp"
@@ -38,6 +39,49 @@ void blank_out_labels(std::string& line) {
   }
 }
 
+bool is_digit(unsigned char letter) { return std::isdigit(letter) != 0; }
+
+/// Colours and other commands to a terminal: ESC [ PARAMETERS LETTER.
+void drop_escapes(std::string& line) {
+  for (size_t start = line.find("\x1B["); start != kNowhere; start = line.find("\x1B[", start))
+    line.erase(start, std::min(line.find_first_not_of("0123456789;:?", start + 2), line.size()) + 1 - start);
+}
+
+/// The end of a "[12]" that starts here, or nowhere.
+size_t end_of_bracketed_number(std::string_view line, size_t start) {
+  const size_t end = line.find_first_not_of("0123456789", start + 1);
+  return line[start] == '[' && end > start + 1 && end != kNowhere && line[end] == ']' ? end + 1 : kNowhere;
+}
+
+/// Hydra's mpiexec -l writes "[12] " before each piece. NCCL writes its device so too, after "HOST:PID:TID ".
+void blank_out_hydra_labels(std::string& line) {
+  if (line.empty() || end_of_bracketed_number(line, 0) == kNowhere) return;
+  for (size_t start = 0; start != kNowhere; start = line.find('[', start + 1)) {
+    const size_t end = end_of_bracketed_number(line, start);
+    const size_t before = start < 2 ? kNowhere : line.find_last_not_of("0123456789", start - 2);
+    const bool is_device = before != kNowhere && line[start - 1] == ' ' && line[before] == ':';
+    if (end != kNowhere && !is_device) blank_out(line, start, end);
+  }
+}
+
+/// Code spans, and the bars of a table.
+void blank_out_markdown(std::string& line) {
+  std::ranges::replace(line, '`', ' ');
+  if (const size_t first = line.find_first_not_of(' '); first != kNowhere && line[first] == '|')
+    std::ranges::replace(line, '|', ' ');
+}
+
+/// pdsh's and clush's "n1: ", srun's "12: ", "[12]", mpirun's "[1,12]", kubectl's "[pod/a/b]" or Compose's "a-1  | ".
+std::string_view label_of(std::string_view line) {
+  const size_t start = std::min(line.find_first_not_of(' '), line.size());
+  line.remove_prefix(start);
+  if (line.starts_with('[')) return line.substr(0, line.find(']') == kNowhere ? 0 : line.find(']') + 1);
+  const std::string_view word = line.substr(0, line.find(' '));
+  const size_t next = line.find_first_not_of(' ', word.size());
+  const bool is_one = (word.size() > 1 && word.find(':') == word.size() - 1) || (next != kNowhere && line[next] == '|');
+  return is_one && !word.starts_with('#') && !word.starts_with('|') ? word : "";
+}
+
 /// The length of the cell in a word such as "-1node7".
 size_t cell_before_host(std::string_view word, const Hosts& hosts) {
   for (size_t length = 0; length < word.size(); ++length) {
@@ -71,13 +115,27 @@ std::vector<std::string> words_of(std::string_view text) {
 
 }  // namespace
 
-LogLine split_line(std::string_view line, const Hosts& hosts) {
+PlainLine make_plain(std::string_view line) {
   std::string text(line.substr(0, kLongestLine));
+  drop_escapes(text);
   std::replace(text.begin(), text.end(), '\t', ' ');
   // A table that was pasted from mail or a web page has no-break spaces.
   for (size_t at = text.find("\u00A0"); at != kNowhere; at = text.find("\u00A0", at)) blank_out(text, at, at + 2);
+  std::string label(label_of(text));
   blank_out_tags(text);
   blank_out_labels(text);
+  blank_out_hydra_labels(text);
+  blank_out_markdown(text);
+  return {std::move(label), std::move(text)};
+}
+
+bool names_a_rank(std::string_view label) {
+  return !label.empty() && std::ranges::all_of(label, [](char letter) {
+    return is_digit(letter) || std::string_view("[],:").find(letter) != kNowhere;
+  });
+}
+
+LogLine split_line(const std::string& text, const Hosts& hosts) {
   const size_t message = start_of_message(text, hosts);
   const std::string_view own = std::string_view(text).substr(0, message);
   const size_t hash = own.find('#');

@@ -44,22 +44,52 @@ std::string objection_to(Collective collective, const Sweep& sweep) {
   if (sweep.shows_cpu_time || !sweep.failure.empty() || !(timing.microseconds > 0)) return "";
   const int ranks = ranks_in_first_group(sweep);
   const double busbw = algorithm_bandwidth(collective, row.size.bytes, timing.microseconds * 1e-6, ranks) *
-                       bus_bandwidth_factor(collective, ranks) / 1e9;
+                       bus_factor_of(sweep, collective) / 1e9;
   if (std::abs(busbw - timing.busbw) <= kRounding + kTolerance * busbw) return "";
+  if (sweep.has_unknown_ranks()) return "no number of ranks gives its last row's busbw";
   return fmt::format("on {} its last row would have a busbw of {:.2f}, not {:.2f}", counted(ranks, "rank"), busbw,
                      timing.busbw);
 }
 
+struct Candidates {
+  std::set<Collective> collectives;
+  const char* witness;
+};
+
+Candidates candidates_for(const Sweep& sweep, const std::string& folder) {
+  std::vector<std::string> path = split(folder + "/" + sweep.source, '/');
+  Candidates found{collectives_in(path.back()), "the file's name"};
+  if (found.collectives.size() != 1 && sweep.named_before.size() == 1) return {sweep.named_before, "a line before it"};
+  for (path.pop_back(); found.collectives.empty() && !path.empty(); path.pop_back())
+    found = {collectives_in(path.back()), "the folder's name"};
+  return found;
+}
+
 }  // namespace
 
-std::optional<Collective> collective_of(const Sweep& sweep, std::optional<Collective> given) {
+double bus_factor_of(const Sweep& sweep, Collective collective) {
+  if (!sweep.has_unknown_ranks()) return bus_bandwidth_factor(collective, ranks_in_first_group(sweep));
+  // The fastest row shows it with the most digits.
+  Timing fastest;
+  for (const Row& row : sweep.rows) {
+    if (!row.timings.empty() && row.timings.front().algbw > fastest.algbw) fastest = row.timings.front();
+  }
+  const double least = bus_bandwidth_factor(collective, 2);
+  const double shown = fastest.busbw / fastest.algbw;
+  // One rank alone has no bus.
+  if (fastest.busbw == 0 && fastest.algbw >= 1) return 0;
+  return std::isfinite(shown) ? std::clamp(shown, least, bus_bandwidth_factor(collective, INT32_MAX / 2)) : least;
+}
+
+std::optional<Collective> collective_of(const Sweep& sweep, std::optional<Collective> given,
+                                        const std::string& folder) {
   if (!sweep.program.empty()) {
     const std::set<Collective> named = collectives_in(sweep.program);
     if (named.size() == 1) return *named.begin();
     // A renamed program may be any of them, but alltoallv has sizes and rates of its own.
     if (!given || lower_case(sweep.program).find("alltoallv") != std::string::npos) return std::nullopt;
   }
-  const std::set<Collective> candidates = given ? std::set{*given} : collectives_in(split(sweep.source, '/').back());
+  const auto [candidates, witness] = given ? Candidates{{*given}, "--collective"} : candidates_for(sweep, folder);
   if (candidates.size() != 1) {
     throw UsageError(
         fmt::format("the collective is ambiguous: the run on line {} does not name it, and the file's name has {}; "
@@ -69,7 +99,7 @@ std::optional<Collective> collective_of(const Sweep& sweep, std::optional<Collec
   const Collective collective = *candidates.begin();
   if (const std::string objection = objection_to(collective, sweep); !objection.empty()) {
     throw UsageError(fmt::format("the run on line {} cannot be {}, as {} says: {}", sweep.line, name_of(collective),
-                                 given ? "--collective" : "the file's name", objection));
+                                 witness, objection));
   }
   return collective;
 }

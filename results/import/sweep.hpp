@@ -3,6 +3,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -55,9 +56,10 @@ struct Settings {
 };
 
 struct Sweep {
-  std::string source;   // the log's name
-  int line = 0;         // where it starts in a text log
-  std::string program;  // older logs do not say
+  std::string source;                 // the log's name
+  int line = 0;                       // where it starts in a text log
+  std::set<Collective> named_before;  // in the lines that lead up to it, as by its command
+  std::string program;                // older logs do not say
   Labels libraries;
   Labels environment;
   Settings settings;
@@ -71,6 +73,8 @@ struct Sweep {
   std::string damage;                    // the first row that cannot be read
   std::string rank_gap;                  // the first place where the list of ranks is not whole
   std::string complaint;                 // the first that may explain a stop, but that good runs print too
+
+  [[nodiscard]] bool has_unknown_ranks() const { return ranks.front().host == kUnknownHost; }
 };
 
 /// Both are empty if the text is not a log of that kind, and throw UsageError for one that cannot be imported.

@@ -12,6 +12,8 @@
 namespace rankbench::nccl_tests {
 namespace {
 
+constexpr int kMostUnknownRanks = 64;
+
 bool is_plausible(double figure) { return figure > 1e-9 && figure < 1e15; }
 
 /// In bytes a second. Two decimals are too few for a small rate, so the time refines it within its rounding.
@@ -33,7 +35,10 @@ double old_tolerance(const ElementType& type) {
 class Converter {
  public:
   Converter(const Sweep& sweep, Collective collective)
-      : sweep_(sweep), collective_(collective), ranks_(ranks_in_first_group(sweep)) {}
+      : sweep_(sweep),
+        collective_(collective),
+        ranks_(ranks_in_first_group(sweep)),
+        bus_factor_(bus_factor_of(sweep, collective)) {}
 
   [[nodiscard]] Record of_timing(const Row& row, bool in_place) const {
     const Timing& timing = row.timings.at(in_place ? 1 : 0);
@@ -56,8 +61,7 @@ class Converter {
     record.seconds = summarize(record.samples);
     record.check = is_checked(timing) ? Check{"nccl-tests"} : Check{"none", NAN};
     const double algbw = rated_bytes / seconds;
-    record.metrics = {{"algbw", rate_of(timing.algbw, algbw)},
-                      {"busbw", rate_of(timing.busbw, algbw * bus_bandwidth_factor(collective_, ranks_))}};
+    record.metrics = {{"algbw", rate_of(timing.algbw, algbw)}, {"busbw", rate_of(timing.busbw, algbw * bus_factor_)}};
     if (const auto& microseconds = timing.iteration_min_max_p99) {
       const auto [min, max, p99] = *microseconds;
       record.metrics.insert({{"iteration_min_seconds", min / 1e6},
@@ -111,13 +115,15 @@ class Converter {
     if (!timing.error || *timing.error == 0) return "";
     if (!sweep_.shows_largest_error) return fmt::format("nccl-tests' #wrong is {:g}", *timing.error);
     // The error is printed with one digit, so where the footer has a verdict on all rows, that counts.
-    const bool tolerated = sweep_.failed_checks == 0 || *timing.error <= old_tolerance(row.type) * (ranks_ - 1);
+    const int additions = (sweep_.has_unknown_ranks() ? kMostUnknownRanks : ranks_) - 1;
+    const bool tolerated = sweep_.failed_checks == 0 || *timing.error <= old_tolerance(row.type) * additions;
     return tolerated && std::isfinite(*timing.error) ? "" : fmt::format("nccl-tests' error is {:g}", *timing.error);
   }
 
   const Sweep& sweep_;
   Collective collective_;
   int ranks_;
+  double bus_factor_;
 };
 
 /// Empty if the sweep ran to its end. `omission_in` knows the causes that are the log's by their words.

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "core/text.hpp"
 #include "results/run_summary.hpp"
 #include "results/schema_fields.hpp"
 
@@ -161,6 +162,11 @@ Json soaks_of(const Report& report) {
   return soaks;
 }
 
+void make_printable(Json& json) {
+  if (json.is_string()) json = printable(json.get_ref<const std::string&>());
+  if (json.is_structured()) std::ranges::for_each(json, make_printable);
+}
+
 }  // namespace
 
 std::string page_data(const Report& report) {
@@ -176,6 +182,7 @@ std::string page_data(const Report& report) {
   for (const CaseSummary& summary : report.summaries) data["series"].push_back(series_of(summary, pools));
   data["groups"] = std::move(pools.groups.values);
   data["reasons"] = std::move(pools.reasons.values);
+  make_printable(data);
   std::string text;
   for (const char letter : one_line(data)) {
     if (letter == '<') {

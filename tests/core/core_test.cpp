@@ -65,7 +65,7 @@ TEST(Text, StaysTextInShellsAndTerminals) {
   EXPECT_EQ(shell_word("--out=a/b"), "--out=a/b");
   EXPECT_EQ(shell_word("it's $(x)"), R"('it'\''s $(x)')");
   EXPECT_EQ(shell_word(""), "''");
-  EXPECT_EQ(printable("a\x1b[2J\n\xC2\x9B\xC3\xA9"), "a?[2J???\xC3\xA9");
+  EXPECT_EQ(printable("a\x1b[2J\n\xC2\x9B\xC3\xA9"), "a?[2J??\xC3\xA9");
 }
 
 TEST(Text, ParsesOnlyWholeNumbers) {
@@ -99,6 +99,11 @@ TEST(Comparison, FailsOnNanWhereverItIs) {
 }
 
 TEST(Comparison, FailsIfNothingWasCompared) { EXPECT_FALSE(Comparison("fp64", 1).result().passed()); }
+
+TEST(Text, ControlCharactersOfEveryKindAreReplaced) {
+  EXPECT_EQ(printable("a\x1B[\xC2\x9B\x9B\xC0\x9B|\xD8\x9C\xE2\x80\x8F|\xE2\x80"), "a?[????|??|??");
+  EXPECT_EQ(printable("né 节点 שלום 🙂"), "né 节点 שלום 🙂");
+}
 
 }  // namespace
 }  // namespace rankbench

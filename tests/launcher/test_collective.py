@@ -86,7 +86,7 @@ class CollectiveTest(LaunchTest):
                     self.assertAlmostEqual(read["metrics"][rate], own["metrics"][rate], delta=1e7)
 
     def test_defaults_a_link_for_a_name_and_no_folder_without_out(self):
-        program = Path(BINARY).with_name("sendrecv_perf")
+        program = Path(BINARY).with_name("sendrecv_perf_mpi")
         command = ["mpirun", "-np", "2", "--oversubscribe", "--bind-to", "none", program, "--device", "cpu", "-g1"]
         table = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=300, check=True).stdout
         self.assertIn(
@@ -126,7 +126,7 @@ class CollectiveTest(LaunchTest):
                 )
                 for (letter, name), value in values.items()
             ]
-            spellings.append([chance.choice(NAMES) + chance.choice(["", "_perf"])])
+            spellings.append([chance.choice(NAMES) + chance.choice(["", "_perf", "_perf_mpi"])])
             chance.shuffle(spellings)
             arguments = ["-n", 99, *(word for spelling in spellings for word in spelling)]
             asked = {letter: value for (letter, _), value in values.items()}

@@ -27,7 +27,7 @@ def stopped(text):
     return text[: text.index("  4096")]
 
 
-class Import(LaunchTest):
+class ImportTest(LaunchTest):
     def write(self, files):
         """Returns a new folder that holds them."""
         self.runs += 1
@@ -49,6 +49,8 @@ class Import(LaunchTest):
         self.take(self.write({f"{i}.log": text for i, text in enumerate(logs)}), exit_code=exit_code)
         return self.out
 
+
+class Import(ImportTest):
     def test_files_and_folders_become_one_run_that_report_shows(self):
         folder = self.write({"b.log": log(), "a/b.log": log(microseconds=20), "README": "Logs\n", ".x.log": log()})
         os.mkfifo(folder / "pipe")
@@ -120,7 +122,7 @@ class Import(LaunchTest):
     def test_log_text_cannot_steer_the_terminal(self):
         text = stopped(log(hosts=("\x1b[2Jn1", "n2"), model="\x1b]0;x\x07")) + "n2: Test NCCL failure \x1b[31m\n"
         process, _ = self.take(self.write({"\x1b[1m.log": text, "\x1b[2m": "Hi"}), exit_code=3)
-        self.assertIn("Test NCCL failure ?[31m", flowed(process.stdout))
+        self.assertIn("Test NCCL failure (?[1m.log", flowed(process.stdout))
         self.assertNotIn("\x1b", process.stdout + process.stderr)
 
     def test_compare_sets_like_groups_side_by_side(self):

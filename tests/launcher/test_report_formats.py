@@ -115,10 +115,12 @@ class Formats(ReportTest):
                     for row in csv.reader(io.StringIO(table), delimiter=delimiter):
                         self.assertEqual([cell for cell in row if cell.strip().startswith(tuple("=+-@"))], [])
 
-                shown = [self.report(name, path) for name in ("text", "citation")]
+                shown = [self.report(name, path) for name in ("text", "citation", "json", "html")]
                 shown += [self.launch("judge", path).stdout, self.launch("compare", FROZEN, path).stdout]
                 for output in (*shown, table):
-                    self.assertRegex(output, "^[^\x00-\x09\x0b-\x1f\x7f-\x9f]+$")
+                    self.assertRegex(output, "^[^\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200f\u2028-\u202e\u2066-\u2069]+$")
+                saved = json.loads(self.report("json", path))
+                self.assertEqual(saved["ranks"][0]["host"], text + "0")
 
 
 class Merging(ReportTest):

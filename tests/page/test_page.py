@@ -153,7 +153,9 @@ class Use(PageTest):
             self.open_report(awkward_run(self.folder, text))
             self.assertEqual(self.texts("main img, main script, main a"), [])
             self.assertIn(printable(text), self.texts("li"))
-            self.assertEqual(self.each(f"{HEAT_MAP} .node span", "node.textContent"), [text + "0", text + "1"])
+            self.assertEqual(
+                self.each(f"{HEAT_MAP} .node span", "node.textContent"), [printable(text) + n for n in "01"]
+            )
 
     def test_the_answer_reads_without_scripts(self):
         self.open_report(FROZEN)

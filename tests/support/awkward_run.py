@@ -1,6 +1,7 @@
 """The frozen run, with markup, formulas and terminal codes in all the text that a user or a log supplies."""
 
 import json
+import unicodedata
 
 from launch import FROZEN
 
@@ -10,11 +11,12 @@ TEXTS = [
     "a|b\\|`c``*d* _e_ [f](g) ~~h~~ &amp; $i$",
     "1. @someone #12 www.example.com http://example.com",
     "- \x1b[2J\x9b\r\n# héading",
+    "n\u202e1\u2066x\u200f\u061c\u2028\x85",
 ]
 
 
 def printable(text):
-    return "".join("??" if "\x80" <= c < "\xa0" else "?" if c < " " else c for c in text)
+    return "".join("?" if unicodedata.category(c) in ("Cc", "Cf", "Zl") else c for c in text)
 
 
 def awkward_run(folder, text):
