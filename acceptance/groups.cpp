@@ -112,4 +112,28 @@ std::vector<Groups> planned_groups(const RequiredCase& item, const Fleet& fleet,
   return rounds;
 }
 
+GroupCount count_planned_groups(const RequiredCase& item, const std::vector<int>& node_sizes) {
+  const int nodes = static_cast<int>(node_sizes.size());
+  const int least = item.scope == Scope::kGpu || is_soak(item.name) ? 1 : 2;
+  if (item.scope == Scope::kJob) return nodes > 1 || node_sizes.front() >= least ? GroupCount{1, 1} : GroupCount{};
+  GroupCount count;
+  if (item.scope == Scope::kRails || item.scope == Scope::kNodePairs) {
+    const int all = count_round_robin_rounds(nodes);
+    count.rounds = item.rounds > 0 ? std::min(item.rounds, all) : all;
+    for (int round = 0; round < count.rounds; ++round) {
+      for (const auto& [first, second] : round_robin(nodes, round))
+        count.groups += item.scope == Scope::kRails ? std::min(node_sizes[first], node_sizes[second]) : 1;
+    }
+    return count;
+  }
+  for (const int size : node_sizes) {
+    if (size < least) continue;
+    GroupCount own{1, item.scope == Scope::kGpu ? size : 1};
+    if (item.scope == Scope::kGpuPairs) own = {1 + size % 2, (size + 1) / 2};
+    if (is_peer_copy(item.name)) own = {count_round_robin_rounds(size), size * (size - 1) / 2};
+    count = {std::max(count.rounds, own.rounds), count.groups + own.groups};
+  }
+  return count;
+}
+
 }  // namespace rankbench::acceptance

@@ -24,4 +24,12 @@ std::vector<Ranks> neighbours_of(int rank, const Fleet& fleet);
 std::vector<Groups> planned_groups(const RequiredCase& item, const Fleet& fleet, const std::set<int>& benched = {},
                                    const std::set<int>& culprits = {});
 
+struct GroupCount {
+  int64_t rounds = 0;
+  int64_t groups = 0;
+};
+
+/// Those of `planned_groups` on healthy nodes with these numbers of ranks. Listing them takes the square of the nodes.
+GroupCount count_planned_groups(const RequiredCase& item, const std::vector<int>& node_sizes);
+
 }  // namespace rankbench::acceptance

@@ -39,7 +39,9 @@ class NcclCommunicator final : public Communicator, Abortable {
       check(ncclGetUniqueId(made.data()), "making an id");
       return to_bytes(made);
     }));
-    launch_of("starting", [&] { return ncclCommInitRank(&comm_, group.size(), id.front(), rank_); })();
+    // When set-up fails, ncclCommInitRank frees the handle that it has given out, which `abort` may hold by then.
+    // This call runs in a group, and leaves the handle for ncclCommAbort.
+    launch_of("starting", [&] { return ncclCommInitRankConfig(&comm_, size_, id.front(), rank_, nullptr); })();
     connected_ = true;
   }
 
@@ -109,7 +111,9 @@ class NcclCommunicator final : public Communicator, Abortable {
   /// group ends (since NCCL 2.22). That waits until the main thread, and every graph, has let go.
   void abort() override {
     aborter_ = std::thread([this, released = released_.get_future()] {
-      // ncclCommInitRank gives out the handle before it waits for the other ranks.
+      // A new thread starts on GPU 0, and ncclGroupEnd would open a context there.
+      device_.bind_thread();
+      // NCCL gives out the handle before it waits for the other ranks.
       const std::atomic_ref<ncclComm_t> comm(comm_);
       while (comm.load() == nullptr && released.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) {
       }

@@ -44,6 +44,9 @@ class Device {
   /// The launches as one: a CUDA graph, or a plain loop.
   virtual Launch record(std::vector<Launch> launches) = 0;
 
+  /// Makes it the device of the calling thread's CUDA calls, as it is of the thread that opened it.
+  virtual void bind_thread() const {}
+
   /// For other libraries' launches: the CUDA stream, or null. Call it anew inside each launch, since the call also
   /// keeps the next kernel from overlapping what came before.
   virtual void* lend_stream() = 0;
@@ -56,7 +59,7 @@ class Device {
   /// Whether work was queued since the queue was last seen to be empty. Any thread may ask.
   [[nodiscard]] virtual bool has_queued_work() const { return false; }
 
-  /// The processor clock straight after the last call to `time`, where the device can tell.
+  /// The mean processor clock during the last call to `time`, where the device can tell.
   [[nodiscard]] virtual std::optional<double> clock_hz() const = 0;
 
   void run(const Operation& operation) {

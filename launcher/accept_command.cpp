@@ -1,11 +1,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "acceptance/judge/judge.hpp"
+#include "acceptance/plan/estimate.hpp"
 #include "acceptance/plan/round_cases.hpp"
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 #include "launcher/accept_options.hpp"
 #include "launcher/measurement.hpp"
 #include "ranks/mpi_runtime.hpp"
@@ -16,21 +19,38 @@ namespace {
 
 using namespace acceptance;
 
+/// The ranks of each host, in the order of their first.
+std::vector<int> node_sizes_of(const std::vector<std::string>& hosts) {
+  std::map<std::string_view, size_t> nodes;
+  std::vector<int> sizes;
+  for (const std::string& host : hosts) {
+    const auto [node, is_new] = nodes.try_emplace(host, sizes.size());
+    ++(is_new ? sizes.emplace_back() : sizes[node->second]);
+  }
+  return sizes;
+}
+
 /// For the job as it was launched, or as large as the --expect flags say. It needs no device.
 int dry_run(const Job& job, const AcceptOptions& options) {
-  const std::vector<std::string> hosts = job.world.gather(host_name());
+  std::vector<int> sizes = node_sizes_of(job.world.gather(host_name()));
   if (job.world.rank() != 0) return 0;
   const Requirements& expected = options.plan.requirements;
-  std::vector<RankInfo> ranks;
-  if (expected.nodes == 0 && expected.gpus_per_node == 0) {
-    for (const std::string& host : hosts) ranks.push_back({static_cast<int>(ranks.size()), host});
-  } else {
-    const auto nodes = expected.nodes > 0 ? expected.nodes : std::ssize(std::set(hosts.begin(), hosts.end()));
-    const auto each = expected.gpus_per_node > 0 ? expected.gpus_per_node : std::ranges::count(hosts, hosts.front());
-    for (int rank = 0; rank < nodes * each; ++rank) ranks.push_back({rank, std::to_string(rank / each)});
+  if (expected.nodes > 0 || expected.gpus_per_node > 0) {
+    sizes = std::vector(expected.nodes > 0 ? expected.nodes : sizes.size(),
+                        expected.gpus_per_node > 0 ? expected.gpus_per_node : sizes.front());
   }
-  print_result(render_plan(options.plan, Fleet(ranks), options.on_gpus));
+  print_result(render_plan(options.plan, sizes, options.on_gpus));
   return 0;
+}
+
+void require_time(const Estimate& needed) {
+  const std::optional<double> left = seconds_left_in_job();
+  if (!left || needed.seconds <= *left) return;
+  const std::string times = fmt::format("the plan takes about {}, and the Slurm job has {} left",
+                                        format_duration(needed.seconds), format_duration(std::max(*left, 0.0)));
+  if (needed.least_seconds <= *left) return tell(times + ", so it may be cut short");
+  throw UsageError(fmt::format("{}. Ask for more, as in `sbatch --time={:.0f}`, or give a shorter --soak or --plan",
+                               times, std::ceil(needed.seconds / 60 * 1.1) + 10));
 }
 
 void vet_launch(const Measurement& measurement, const AcceptOptions& options) {
@@ -42,12 +62,6 @@ void vet_launch(const Measurement& measurement, const AcceptOptions& options) {
   cases.reserve(options.plan.requirements.cases.size());
   for (const RequiredCase& item : options.plan.requirements.cases) cases.push_back(item.name);
   options.standards.baseline.require_overlap(measurement.seated().ranks, cases);
-}
-
-int count_planned_rounds(const Job& job, const Requirements& plan, const std::vector<RankInfo>& ranks) {
-  size_t rounds = 0;
-  for (const RequiredCase& item : plan.cases) rounds += planned_groups(item, Fleet(ranks)).size();
-  return static_cast<int>(job.world.max(static_cast<double>(rounds)));
 }
 
 /// The verdict is given however the job ends, from the watchdog's thread if need be.
@@ -85,20 +99,23 @@ int accept(const Job& job) {
   if (job.flags.has("dry-run")) return dry_run(job, options);
   Measurement measurement(job, options.run, Inventory::kTake);
   std::optional<RoundCases> round_cases;
+  std::vector<std::string> nodes;
+  for (const int node : measurement.seated().node_of_rank) nodes.push_back(std::to_string(node));
+  const Estimate needed = estimate(options.plan, node_sizes_of(nodes), options.on_gpus);
   job.world.agree([&] {
     vet_launch(measurement, options);
+    if (job.world.rank() == 0) require_time(needed);
     round_cases.emplace(options.plan, measurement.bench());
   });
   const Requirements& requirements = options.plan.requirements;
   const char* own_node = std::getenv(kSlurmNodeName);
   const std::vector<std::string> slurm_nodes = job.world.gather(own_node != nullptr ? own_node : "");
-  measurement.start(count_planned_rounds(job, requirements, measurement.seated().ranks),
-                    verdict_reporting(options.standards), [&](Run& run) {
-                      run.plan = requirements;
-                      for (RankInfo& rank : run.ranks) {
-                        if (!slurm_nodes[rank.rank].empty()) rank.environment[kSlurmNodeName] = slurm_nodes[rank.rank];
-                      }
-                    });
+  measurement.start(static_cast<int>(needed.rounds), verdict_reporting(options.standards), [&](Run& run) {
+    run.plan = requirements;
+    for (RankInfo& rank : run.ranks) {
+      if (!slurm_nodes[rank.rank].empty()) rank.environment[kSlurmNodeName] = slurm_nodes[rank.rank];
+    }
+  });
   run_rounds(job, measurement, *round_cases, options);
   return measurement.finish();
 }

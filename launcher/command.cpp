@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <system_error>
 
@@ -12,6 +14,7 @@ namespace rankbench {
 namespace {
 
 std::FILE* results = stdout;
+std::atomic<bool> outlives_reader = false;
 
 }  // namespace
 
@@ -22,8 +25,14 @@ void reserve_standard_output() {
 
 void tell(const std::string& message) { std::fputs(("rankbench: " + printable(message) + "\n").c_str(), stderr); }
 
+void outlive_reader() {
+  std::signal(SIGPIPE, SIG_IGN);
+  outlives_reader = true;
+}
+
 void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), results) != text.size() || std::fflush(results) != 0) {
+    if (errno == EPIPE && outlives_reader) return;
     throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
   }
 }

@@ -51,6 +51,10 @@ void tell(const std::string& message);
 /// standard error.
 void reserve_standard_output();
 
+/// For a command that saves its results: from here on, output that nobody reads any more, as after `| head`, is
+/// dropped.
+void outlive_reader();
+
 /// Writes to standard output, and throws if that fails, as on a full disk.
 void print_result(std::string_view text);
 void print_result(const TextWriter& write);

@@ -90,7 +90,7 @@ void require_room(const GenerateRequest& request, const Arm& arm, const Bench& b
 std::unique_ptr<OutputFile> open_replies(const fs::path& folder) {
   try {
     fs::create_directories(folder);
-    return std::make_unique<OutputFile>(folder / kRepliesName, OutputFile::IfPresent::kFail);
+    return std::make_unique<OutputFile>(folder / kRepliesName);
   } catch (const std::system_error& error) {
     throw UsageError(fmt::format("cannot write {}: {}; choose another --out", (folder / kRepliesName).string(),
                                  error.code().message()));
@@ -109,6 +109,7 @@ int generate(const Job& job) {
     for (const Arm& arm : arms) require_room(request, arm, bench);
     if (job.world.rank() != 0) return;
     if (const auto folder = job.flags.text("out")) file = open_replies(*folder);
+    if (file) outlive_reader();
     if (request.stop_tokens.empty() && !job.flags.has("stop-tokens"))
       tell("the checkpoint has no eos_token_id, so every answer runs to --max-tokens; see --stop-tokens");
   });

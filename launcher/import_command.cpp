@@ -46,6 +46,7 @@ int import_run(const Command& command, const std::vector<std::string>& arguments
   run.info.command.insert(run.info.command.end(), arguments.begin(), arguments.end());
   run.info.version = kVersion;
   run.info.commit = kCommit;
+  outlive_reader();
   for (const std::string& notice : run.info.notices) tell(notice);
   // The exit code says whether the logs are whole and right. Their speed is in the verdict.
   const Outcome of_logs = run.info.outcome;

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "collectives/communicator.hpp"
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "ranks/mpi_deadline.hpp"
@@ -33,7 +34,7 @@ int report_stuck_start(double timeout) {
       "rank {} on {} has waited {} s for MPI to start{}", rank, host_name(), timeout,
       rank > 1 ? ""
                : ". A rank that does not say the same never got that far: check its host. If all do, check the network "
-                 "between them, or raise --timeout"));
+                 "between them and name its interface in OMPI_MCA_btl_tcp_if_include, or raise --timeout"));
   return exit_code_of(Outcome::kIncomplete);
 }
 
@@ -81,7 +82,11 @@ int run_job(const Command& command, const std::vector<std::string>& arguments,
 
   std::optional<MpiDeadline> deadline(std::in_place, silence_limit(timeout),
                                       [timeout] { return report_stuck_start(silence_limit(timeout)); });
-  const MpiRuntime mpi;
+  // Every rank must choose alike, so this goes by the command line and not by the GPUs that a host has.
+  const bool is_for_cpus = nccl_version().empty() || (flags && lower_case(flags->text("device").value_or("")) == "cpu");
+  // Neither a message to a dead rank nor a reader that has left, as `head` does, may end the run.
+  std::signal(SIGPIPE, SIG_IGN);
+  const MpiRuntime mpi(is_for_cpus ? MpiRuntime::Carries::kData : MpiRuntime::Carries::kControl);
   const Group world = Group::world();
   int exit_code = 0;
   try {
@@ -90,7 +95,6 @@ int run_job(const Command& command, const std::vector<std::string>& arguments,
     Watchdog watchdog(world, timeout, tell);
     deadline.reset();
     catch_stop_signals();
-    if (world.size() > 1) std::signal(SIGPIPE, SIG_IGN);  // a message to a dead rank must not kill its sender
     exit_code = run_watched({*flags, command_line, world, watchdog, mpi.notice()}, body);
   } catch (const AgreedFailure& failure) {
     exit_code = report_failure(failure, world);

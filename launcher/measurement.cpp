@@ -72,13 +72,14 @@ void Measurement::start(int planned_cases, Reporting reporting, const std::funct
   });
   const std::string started = world.broadcast(recorder_ ? so_far().info.started : "");
   if (!recorder_ && !folder.empty()) job_.watchdog.set_witness(deputy_witness(folder, started));
-  runner_.emplace(bench_, planned_cases,
-                  RunObserver{[this](int number, const std::string& name) {
-                                stop_if_unsaved([&] { recorder_->start_case(number, name); });
-                              },
-                              [this](std::vector<Record> records) {
-                                stop_if_unsaved([&] { recorder_->add(std::move(records)); });
-                              }});
+  runner_.emplace(
+      bench_, planned_cases,
+      RunObserver{
+          [this](const Case& item) { stop_if_unsaved([&] { recorder_->start_case(item.name, item.attempt == 1); }); },
+          [this](std::vector<Record> records, double seconds, double planned_seconds) {
+            stop_if_unsaved([&] { recorder_->keep_unfinished(std::move(records), seconds, planned_seconds); });
+          },
+          [this](std::vector<Record> records) { stop_if_unsaved([&] { recorder_->add(std::move(records)); }); }});
 }
 
 int Measurement::finish() {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "launcher/command.hpp"
@@ -61,23 +63,42 @@ Recorder::Recorder(Run start, const std::optional<std::string>& out, bool as_jso
   } else if (reporting_.saves_without_out) {
     folder_.emplace(RunFolder::with_dated_name(run_));
   }
+  if (folder_) outlive_reader();
 }
 
 std::filesystem::path Recorder::folder() const { return folder_ ? std::filesystem::absolute(folder_->path()) : ""; }
 
-void Recorder::start_case(int number, const std::string& name) {
+void Recorder::start_case(const std::string& name, bool is_planned) {
   const std::lock_guard lock(mutex_);
   if (exit_code_) return;
   if (folder_) folder_->reserve((run_.info.world_size + 1) * kBytesARecord);  // one more for the end line
-  const Clock::time_point now = Clock::now();
-  if (reporting_.show_case || (number > 1 && now - last_progress_ < kProgressInterval)) return;
-  last_progress_ = now;
-  tell(fmt::format("[{}/{}, {:.0f} s] {}", number, run_.info.planned_cases, elapsed(), name));
+  retests_ += is_planned ? 0 : 1;
+  if (++started_cases_ == 1 || Clock::now() - last_progress_ >= kProgressInterval) show_progress(name);
+}
+
+/// `accept` adds rounds as it goes.
+void Recorder::show_progress(const std::string& text) {
+  if (reporting_.show_case) return;
+  last_progress_ = Clock::now();
+  tell(fmt::format("[{}/{}, {:.0f} s] {}", started_cases_, std::max(run_.info.planned_cases + retests_, started_cases_),
+                   elapsed(), text));
+}
+
+void Recorder::keep_unfinished(std::vector<Record> records, double seconds, double planned_seconds) {
+  const std::lock_guard lock(mutex_);
+  if (exit_code_ || records.empty()) return;
+  unfinished_ = std::move(records);
+  if (folder_) folder_->keep_unfinished(unfinished_);
+  show_progress(fmt::format("{}: {} of {} done{}", unfinished_.front().name, format_duration(seconds),
+                            format_duration(planned_seconds), folder_ ? ", and saved" : ""));
 }
 
 void Recorder::add(std::vector<Record> records) {
   const std::lock_guard lock(mutex_);
   if (exit_code_) return;
+  // A group that fails has one record for all its ranks, and what each had shown until then still holds.
+  std::vector<Record> kept = not_replaced(std::exchange(unfinished_, {}), records);
+  records.insert(records.begin(), kept.begin(), kept.end());
   if (!reporting_.keeps_records)
     std::erase_if(run_.results, [](const Record& record) {
       return record.status == Status::kOk || record.status == Status::kSkipped;
@@ -124,9 +145,11 @@ int Recorder::end(const std::optional<Ending>& ending) {
     if (reporting_.conclude) reporting_.conclude(run_);
   };
   run_.info.duration = elapsed();
+  run_.results.insert(run_.results.end(), unfinished_.begin(), unfinished_.end());
   conclude(ending);
   if (folder_) {
     try {
+      if (!unfinished_.empty()) folder_->append(unfinished_);
       folder_->expect_end(ending ? &run_.info : nullptr);  // a launcher may not leave time for more
       folder_->finish(run_);
       save_page(folder_->path(), run_);

@@ -28,8 +28,9 @@ class Recorder final : public Witness {
   [[nodiscard]] std::filesystem::path folder() const;
   [[nodiscard]] const Run& so_far() const { return run_; }
 
-  /// Both throw std::system_error when the disk is full: the first, if it can tell, before the case has run.
-  void start_case(int number, const std::string& name);
+  /// These throw std::system_error when the disk is full: the first, if it can tell, before the case has run.
+  void start_case(const std::string& name, bool is_planned);
+  void keep_unfinished(std::vector<Record> records, double seconds, double planned_seconds);
   void add(std::vector<Record> records);
 
   /// Returns the exit code.
@@ -42,10 +43,14 @@ class Recorder final : public Witness {
   using Clock = std::chrono::steady_clock;
 
   [[nodiscard]] double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  void show_progress(const std::string& text);
   int end(const std::optional<Ending>& ending);
 
   std::mutex mutex_;
   Run run_;
+  std::vector<Record> unfinished_;
+  int started_cases_ = 0;
+  int retests_ = 0;
   std::optional<RunFolder> folder_;
   bool as_json_;
   Reporting reporting_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -12,8 +13,8 @@
 namespace rankbench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interruption, reason, by_deadline)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankState, phase, activity, seconds, team, connection, tripped, interruption, fatal,
-                                   signal, since_signal)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankState, phase, activity, seconds, patience, team, connection, tripped,
+                                   interruption, fatal, signal, since_signal)
 
 namespace {
 
@@ -53,13 +54,14 @@ std::vector<int> first_to_fall_quiet(const States& states) {
 std::optional<Ending> find_stuck(const States& states, const Hosts& hosts, double timeout) {
   const std::vector<int> stuck = ranks_past_limit(states, [&](const RankState& state) {
     if (state.activity == Activity::kWaiting) return -kClockSpread;
-    if (state.tripped) return state.seconds - timeout - abort_grace(timeout, state.activity);
-    return state.activity == Activity::kWorking ? state.seconds - timeout : -kClockSpread;
+    const double overdue = state.seconds - timeout * state.patience;
+    if (state.tripped) return overdue - abort_grace(timeout, state.activity);
+    return state.activity == Activity::kWorking ? overdue : -kClockSpread;
   });
   if (stuck.empty()) return std::nullopt;
   const RankState& first = states[stuck.front()];
-  std::string reason = fmt::format("{} {} stuck in '{}' past the deadline of {} s", locate_ranks(stuck, hosts),
-                                   choose(stuck, "is", "are"), first.phase, timeout);
+  std::string reason = fmt::format("{} {} stuck in '{}' past the deadline of {:g} s", locate_ranks(stuck, hosts),
+                                   choose(stuck, "is", "are"), first.phase, timeout * first.patience);
   if (first.tripped) reason += ", though the collective was aborted";
   std::vector<int> waiting =
       ranks_where(states, [](const RankState& state) { return state.activity != Activity::kWorking; });
@@ -94,6 +96,7 @@ std::optional<Ending> find_ending(const States& states, const Hosts& hosts, doub
 
 std::optional<Interruption> find_interruption(const std::vector<int>& team, const States& states, const Hosts& hosts,
                                               double timeout) {
+  const double deadline = timeout * states[team.front()].patience;
   bool overdue = false;
   for (const int rank : team) {
     if (states[rank].tripped) return states[rank].interruption;
@@ -102,13 +105,13 @@ std::optional<Interruption> find_interruption(const std::vector<int>& team, cons
     const RankState& state = states[rank];
     // The others may be waiting for this one, which its own deadline will show.
     if (state.activity == Activity::kWorking || state.silence > 2 * kQuietSeconds) return std::nullopt;
-    overdue = overdue || (state.activity == Activity::kInCollective && state.seconds > timeout);
+    overdue = overdue || (state.activity == Activity::kInCollective && state.seconds > deadline);
   }
   if (!overdue) return std::nullopt;
   return Interruption{
-      fmt::format("the collective hung: {} were all inside it or waiting for it after {} s, and all "
+      fmt::format("the collective hung: {} were all inside it or waiting for it after {:g} s, and all "
                   "still answer over MPI, so suspect the link between them, or raise --timeout if it is only slow",
-                  locate_ranks(team, hosts), timeout),
+                  locate_ranks(team, hosts), deadline),
       true};
 }
 
@@ -137,6 +140,8 @@ std::string serialize(const RankState& state) {
 RankState deserialize_state(const std::string& bytes) { return nlohmann::json::from_cbor(bytes).get<RankState>(); }
 
 double silence_limit(double timeout) { return std::max(timeout, 2.0); }
+
+double patience_to_connect(int ranks) { return (1 + std::log2(std::max(ranks, 2))) / 2; }
 
 double abort_grace(double timeout, Activity activity) {
   // Every NCCL kernel that was queued still runs, and polls for milliseconds before it sees the abort.

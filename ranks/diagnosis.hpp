@@ -20,6 +20,7 @@ struct RankState {
   std::string phase;
   Activity activity = Activity::kWorking;
   double seconds = 0;    // in this phase or, if it is waiting, in this wait
+  double patience = 1;   // how many times the usual deadline this phase has
   int team = -1;         // its team's first rank while it works with one
   int connection = 0;    // tells apart the teams that have had that first rank
   bool tripped = false;  // whether the team's work is called off on this rank
@@ -57,6 +58,10 @@ struct Diagnosis {
 /// How long a rank may be silent before it counts as lost, and how long it has to leave an aborted collective.
 double silence_limit(double timeout);
 double abort_grace(double timeout, Activity activity);
+
+/// How many times the usual deadline so many ranks have to connect: 1 for a pair, 2 for eight and 6.5 for 4,096. NCCL
+/// has taken 55 s on one node and 150 s on thousands of GPUs (its issues 1646 and 1156).
+double patience_to_connect(int ranks);
 
 /// `states` and `hosts` are by rank. `timeout` is the deadline for a phase.
 Diagnosis diagnose(const std::vector<RankState>& states, const std::vector<std::string>& hosts, double timeout);

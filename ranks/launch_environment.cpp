@@ -6,8 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <ctime>
+#include <memory>
 
 #include "core/errors.hpp"
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 
 namespace rankbench {
@@ -24,8 +27,9 @@ int64_t number_in(std::initializer_list<const char*> names) {
 }
 
 bool is_recorded(std::string_view name) {
-  constexpr std::array kNames{"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING", "CUDA_FORCE_PTX_JIT",
-                              "OPENBLAS_CORETYPE",    "OMPI_MCA_pml",      "OMPI_MCA_btl",        "SLURM_JOB_ID"};
+  constexpr std::array kNames{"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER",           "CUDA_MODULE_LOADING",
+                              "CUDA_FORCE_PTX_JIT",   "OPENBLAS_CORETYPE",           "OMPI_MCA_pml",
+                              "OMPI_MCA_btl",         "OMPI_MCA_btl_tcp_if_include", "SLURM_JOB_ID"};
   return name.starts_with("NCCL_") || std::find(kNames.begin(), kNames.end(), name) != kNames.end();
 }
 
@@ -68,6 +72,34 @@ std::string check_world_of_one() {
                      allotted);
 }
 
+std::optional<double> seconds_left_in_job() {
+  if (const int64_t end = number_in({"SLURM_JOB_END_TIME"}); end > 0)
+    return static_cast<double>(end - std::time(nullptr));
+  // Slurm sets that variable only from version 23.02.
+  const int64_t job = number_in({"SLURM_JOB_ID"});
+  if (job <= 0) return std::nullopt;
+  const std::string command = fmt::format("timeout 10 squeue --noheader --format=%L --jobs={} 2>/dev/null", job);
+  // NOLINTNEXTLINE(bugprone-command-processor): its only variable part is a number.
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> answer(popen(command.c_str(), "r"), pclose);
+  std::array<char, 64> line{};
+  if (!answer || std::fgets(line.data(), line.size(), answer.get()) == nullptr) return std::nullopt;
+  return parse_slurm_time(line.data());
+}
+
+std::optional<double> parse_slurm_time(std::string text) {
+  constexpr std::array kSeconds{1, 60, 3600, 86400};
+  std::ranges::replace(text, '-', ':');
+  const std::vector<std::string> fields = split(text, ':');
+  if (fields.size() < 2 || fields.size() > kSeconds.size()) return std::nullopt;
+  double seconds = 0;
+  for (size_t i = 0; i < fields.size(); ++i) {
+    const std::optional<double> count = parse_finite(fields[fields.size() - 1 - i]);
+    if (!count) return std::nullopt;
+    seconds += *count * kSeconds[i];
+  }
+  return seconds;
+}
+
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
@@ -82,7 +114,7 @@ Labels recorded_environment() {
     if (equals == std::string_view::npos || !is_recorded(setting.substr(0, equals))) continue;
     variables.emplace(setting.substr(0, equals), setting.substr(equals + 1));
   }
-  return variables;
+  return without_secrets(std::move(variables));
 }
 
 }  // namespace rankbench

@@ -1,6 +1,7 @@
 // What the launcher's environment says of a job, without MPI.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "results/rank_info.hpp"
@@ -23,6 +24,12 @@ bool is_srun_without_pmix();
 /// For an MPI world of one rank. Throws UsageError if the launcher started more, and returns a notice, or nothing, for
 /// an allocation that has more.
 std::string check_world_of_one();
+
+/// Until the Slurm job's time limit. Empty outside a job, without a limit, or where Slurm does not say.
+std::optional<double> seconds_left_in_job();
+
+/// Seconds from squeue's "[[DAYS-]HOURS:]MINUTES:SECONDS"; empty for "UNLIMITED" and the like.
+std::optional<double> parse_slurm_time(std::string text);
 
 std::string host_name();
 

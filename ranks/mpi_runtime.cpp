@@ -1,6 +1,8 @@
 #include "ranks/mpi_runtime.hpp"
 
+#include <fmt/format.h>
 #include <mpi.h>
+#include <sys/resource.h>
 
 #include <array>
 #include <cstdlib>
@@ -8,6 +10,7 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "ranks/control_network.hpp"
 #include "ranks/mpi_warnings.hpp"
 
 namespace rankbench {
@@ -26,9 +29,27 @@ bool speaks_slurm_pmi() {
 #endif
 }
 
+/// Over TCP, rank 0 has a socket for each rank, and the usual soft limit is 1,024 files. Returns the new one.
+rlim_t raise_file_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
+}
+
+std::string check_file_limit(rlim_t limit, int ranks) {
+  constexpr rlim_t kOtherFiles = 200;  // CUDA's, NCCL's and MPI's own
+  if (limit >= ranks + kOtherFiles) return "";
+  return fmt::format("rank 0 may open {} files, and may need {} for {} ranks; raise the hard limit, `ulimit -Hn`",
+                     limit, ranks + kOtherFiles, ranks);
+}
+
 }  // namespace
 
-MpiRuntime::MpiRuntime() {
+MpiRuntime::MpiRuntime(Carries carries) {
+  const rlim_t most_files = raise_file_limit();
+  if (carries == Carries::kControl) keep_control_off_the_fabric();
   if (is_srun_without_pmix() && !speaks_slurm_pmi()) {
     throw UsageError(
         "srun started this without PMIx, so its tasks cannot form one MPI job. Use `srun --mpi=pmix`; if `srun "
@@ -42,7 +63,7 @@ MpiRuntime::MpiRuntime() {
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   try {
-    if (size == 1) notice_ = check_world_of_one();
+    notice_ = size == 1 ? check_world_of_one() : check_file_limit(most_files, size);
     if (provided < MPI_THREAD_MULTIPLE) {
       throw UsageError("this MPI lacks MPI_THREAD_MULTIPLE, which the watchdog needs. Use one that has it");
     }

@@ -9,8 +9,11 @@ namespace rankbench {
 
 class MpiRuntime {
  public:
+  /// On CPUs, MPI also carries the data whose speed is measured.
+  enum class Carries { kControl, kData };
+
   /// Throws UsageError for a launch that MPI would abort, or would split into separate worlds.
-  MpiRuntime();
+  explicit MpiRuntime(Carries carries = Carries::kData);
   ~MpiRuntime();
   MpiRuntime(const MpiRuntime&) = delete;
   MpiRuntime& operator=(const MpiRuntime&) = delete;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "core/text.hpp"
 #include "ranks/cpu_binding.hpp"
 #include "ranks/host_list.hpp"
@@ -22,6 +24,21 @@ std::string warning_of(const Difference& difference, const std::vector<std::stri
 }
 
 }  // namespace
+
+std::optional<std::string> warning_of_old_kernels(const std::vector<RankInfo>& ranks) {
+  constexpr double kFirstWithFp8 = 8.9;
+  for (const RankInfo& rank : ranks) {
+    const std::string& own = value_of(rank.device.details, "compute_capability");
+    const double gpu = parse_finite(own).value_or(0);
+    const double kernels = parse_finite(value_of(rank.device.details, kKernelCapability)).value_or(gpu);
+    if (std::floor(kernels) >= std::floor(gpu) && (kernels >= kFirstWithFp8 || gpu < kFirstWithFp8)) continue;
+    return fmt::format(
+        "the kernels are older than the GPU, and may be slow or skipped on every rank alike: they were built for "
+        "compute capability {:.1f}, and the {} has {}. Build again with -DCMAKE_CUDA_ARCHITECTURES={:.0f}",
+        kernels, rank.device.name, own, 10 * gpu);
+  }
+  return std::nullopt;
+}
 
 std::vector<std::string> warnings_of(const std::vector<RankInfo>& ranks) {
   std::vector<std::string> hosts;
@@ -54,6 +71,7 @@ std::vector<std::string> warnings_of(const std::vector<RankInfo>& ranks) {
     warnings.push_back(fmt::format("{} must share one processor with NCCL's threads, which slows collectives. {}",
                                    locate_ranks(cramped, hosts), kUnbind));
   }
+  if (const auto warning = warning_of_old_kernels(ranks)) warnings.push_back(*warning);
   return warnings;
 }
 

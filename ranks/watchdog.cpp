@@ -46,10 +46,11 @@ Watchdog::Watchdog(const Group& world, double timeout, Say say)
       heard_(states_.size()),
       ticker_([this](double now, double gap) { tick(now, gap); }) {}
 
-void Watchdog::enter(std::string phase) {
+void Watchdog::enter(std::string phase, double patience) {
   if (ending_) sleep_for_ever();
   const std::lock_guard lock(mutex_);
   doing_.phase = std::move(phase);
+  doing_.patience = patience;
   ++doing_.phases;
 }
 
@@ -104,6 +105,7 @@ void Watchdog::tick(double now, double gap) {
 RankState Watchdog::own_state(const Doing& doing, double now) {
   RankState state{.phase = doing.phase,
                   .seconds = phase_age_.at(doing.phases, now),
+                  .patience = doing.patience,
                   .team = doing.team,
                   .connection = doing.connection,
                   .fatal = doing.fatal,
@@ -173,8 +175,8 @@ void Watchdog::watch_first_rank(const Doing& doing, const RankState& own, double
     const double limit = own.signal.empty() ? silence_limit(timeout_) + kDeputyDelay : kSilenceAfterSignal;
     if (now - heard_.front() > limit + delay) end_job(doing, loss_of({0}, states_.front(), hosts_));
   }
-  // No wait outlasts a collective's deadline, its abort and one more phase.
-  const double longest_wait = 3 * silence_limit(timeout_) + 30;
+  // No wait outlasts the longest deadline, an abort and one more phase.
+  const double longest_wait = (patience_to_connect(world_.size()) + 2) * silence_limit(timeout_) + 30;
   if (own.seconds < longest_wait && own.since_signal < kWaitAfterSignal) return;
   end_job(doing, {fmt::format("rank {} on {} had no word from rank 0 on {} or its deputies in '{}'", world_.rank(),
                               host_name(), hosts_.front(), own.phase),

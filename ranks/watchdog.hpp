@@ -29,7 +29,8 @@ class Watchdog {
   /// Every rank must call it. `timeout` is the seconds that a phase may take, less any wait for control messages.
   Watchdog(const Group& world, double timeout, Say say);
 
-  void enter(std::string phase);
+  /// The phase has `patience` times the usual deadline.
+  void enter(std::string phase, double patience = 1);
 
   /// While it lives, this rank works with the team that `first_rank` leads. Its members agree on `connection`.
   class Teamwork {
@@ -56,6 +57,7 @@ class Watchdog {
   struct Doing {
     std::string phase = "starting";
     uint64_t phases = 0;
+    double patience = 1;
     int team = -1;
     int connection = 0;
     std::shared_ptr<Breaker> breaker;

@@ -7,10 +7,8 @@
 
 namespace rankbench {
 
-OutputFile::OutputFile(std::filesystem::path path, IfPresent if_present)
-    : path_(std::move(path)),
-      descriptor_(open(path_.c_str(),
-                       O_WRONLY | O_CREAT | O_CLOEXEC | (if_present == IfPresent::kFail ? O_EXCL : O_TRUNC), 0666)) {
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   require(descriptor_ >= 0);
 }
 

@@ -10,9 +10,8 @@ namespace rankbench {
 /// Everything but the destructor throws std::system_error, naming the file.
 class OutputFile {
  public:
-  enum class IfPresent { kFail, kReplace };
-
-  OutputFile(std::filesystem::path path, IfPresent if_present);
+  /// The file must be new.
+  explicit OutputFile(std::filesystem::path path);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;

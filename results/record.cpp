@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include <set>
+
 namespace rankbench {
 namespace {
 
@@ -56,6 +58,17 @@ std::optional<double> median_metric(const CaseRecords& records, const std::strin
     if (const auto value = record->metric(key)) values.push_back(*value);
   }
   return values.empty() ? std::nullopt : std::optional(median(values));
+}
+
+std::vector<Record> not_replaced(std::vector<Record> unfinished, const std::vector<Record>& finished) {
+  if (unfinished.empty()) return unfinished;
+  std::set<std::vector<int>> replaced;
+  for (const Record& record : finished) {
+    if (record.attempt == unfinished.front().attempt && record.name == unfinished.front().name)
+      replaced.insert(record.ranks);
+  }
+  std::erase_if(unfinished, [&](const Record& record) { return replaced.contains(record.ranks); });
+  return unfinished;
 }
 
 }  // namespace rankbench

@@ -64,4 +64,7 @@ std::optional<double> median_seconds(const CaseRecords& records, double Summary:
 /// The median over the records that have this metric.
 std::optional<double> median_metric(const CaseRecords& records, const std::string& key);
 
+/// Those of one case's `unfinished` records that have none of the same attempt and ranks among the `finished`.
+std::vector<Record> not_replaced(std::vector<Record> unfinished, const std::vector<Record>& finished);
+
 }  // namespace rankbench

@@ -2,7 +2,12 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
+#include <random>
+#include <utility>
+
 #include "core/errors.hpp"
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "core/text_file.hpp"
 #include "core/units.hpp"
@@ -15,7 +20,35 @@ namespace fs = std::filesystem;
 
 constexpr const char* kJournalName = "journal.jsonl";
 constexpr const char* kRunName = "run.json";
+constexpr const char* kUnfinishedName = "unfinished.jsonl";
 constexpr size_t kLargestFile = 2 * kGiB;
+
+bool is_journal(const fs::path& file) { return lower_case(file.extension().string()) == ".jsonl"; }
+
+std::string lines_of(const std::vector<Record>& records) {
+  std::string lines;
+  for (const Record& record : records) lines += journal_record_line(record);
+  return lines;
+}
+
+/// The job may have been killed after the journal got the case, and before this file was removed.
+void add_unfinished(const fs::path& file, Run& run) {
+  if (std::error_code absent; run.info.complete || !fs::exists(file, absent)) return;
+  std::vector<Record> records;
+  for (const std::string& line : split(read_text_file(file, kLargestFile), '\n')) {
+    if (!line.empty()) records.push_back(parse_record(line));
+  }
+  std::ranges::move(not_replaced(std::move(records), run.results), std::back_inserter(run.results));
+  run.info.outcome = run.verdict ? run.verdict->status : outcome_of(run.results, false);
+}
+
+/// Version 0.1.0 quoted a log's lines whole.
+void hide_quoted_secrets(Run& run) {
+  if (!run.is_imported()) return;
+  run.info.reason = hide_secrets(run.info.reason);
+  for (std::string& notice : run.info.notices) notice = hide_secrets(notice);
+  for (Record& record : run.results) record.reason = hide_secrets(record.reason);
+}
 
 }  // namespace
 
@@ -38,7 +71,7 @@ RunFolder::RunFolder(fs::path path, const Run& start) : path_(std::move(path)) {
   const std::string used = "it already holds a run";
   if (fs::exists(path_ / kRunName, error)) throw refusal(used);
   try {
-    journal_ = std::make_unique<OutputFile>(path_ / kJournalName, OutputFile::IfPresent::kFail);
+    journal_ = std::make_unique<OutputFile>(path_ / kJournalName);
     journal_->append(journal_start_line(start));
   } catch (const std::system_error& failure) {
     if (journal_) fs::remove(path_ / kJournalName, error);
@@ -59,9 +92,13 @@ RunFolder RunFolder::with_dated_name(const Run& start) {
 }
 
 void RunFolder::append(const std::vector<Record>& records) {
-  std::string lines;
-  for (const Record& record : records) lines += journal_record_line(record);
-  journal_->append(lines);
+  journal_->append(lines_of(records));
+  if (std::exchange(has_unfinished_, false)) fs::remove(path_ / kUnfinishedName);
+}
+
+void RunFolder::keep_unfinished(const std::vector<Record>& records) {
+  write_whole_file(path_ / kUnfinishedName, [&](std::ostream& out) { out << lines_of(records); });
+  has_unfinished_ = true;
 }
 
 void RunFolder::expect_end(const RunInfo* info) {
@@ -74,9 +111,10 @@ void RunFolder::finish(const Run& run) {
 }
 
 void write_whole_file(const fs::path& path, const TextWriter& write) {
-  const fs::path draft = path.string() + ".part";
+  // A deputy writes run.json too, if rank 0 freezes in the middle of it.
+  const fs::path draft = fmt::format("{}.{:08x}.part", path.string(), std::random_device()());
   try {
-    OutputFile file(draft, OutputFile::IfPresent::kReplace);
+    OutputFile file(draft);
     write_in_pieces(write, [&](std::string_view piece) { file.append(piece); });
     fs::rename(draft, path);
   } catch (const std::system_error&) {
@@ -93,12 +131,19 @@ void write_run_file(const fs::path& folder, const Run& run) {
 Run load_run(const fs::path& path, const RecordTrimmer& trim) {
   const fs::path file = file_of_run(path);
   try {
-    const auto reader =
-        lower_case(file.extension().string()) == ".jsonl" ? journal_reader(trim) : run_file_reader(trim);
+    const auto reader = is_journal(file) ? journal_reader(trim) : run_file_reader(trim);
     read_text_file(file, kLargestFile, [&](std::string_view piece) { reader->feed(piece); });
-    return reader->finish();
+    Run run = reader->finish();
+    if (file.filename() == kJournalName) add_unfinished(file.parent_path() / kUnfinishedName, run);
+    hide_quoted_secrets(run);
+    return run;
   } catch (const UsageError& error) {
-    throw UsageError(fmt::format("cannot read {}: {}", file.string(), error.what()));
+    const fs::path journal = file.parent_path() / kJournalName;
+    std::error_code absent;
+    const bool has_journal = file.filename() == kRunName && fs::exists(journal, absent);
+    throw UsageError(
+        fmt::format("cannot read {}: {}{}", file.string(), error.what(),
+                    has_journal ? fmt::format(". Its journal has the run too: name {}", journal.string()) : ""));
   }
 }
 

@@ -25,12 +25,17 @@ class RunFolder {
   void finish(const Run& run);
   void reserve(int64_t bytes) { journal_->reserve(bytes); }
 
+  /// What a long case has to show so far, in place of what it had before. The journal's readers add it, until the next
+  /// `append`. It has a file of its own, since the journal would grow without bound.
+  void keep_unfinished(const std::vector<Record>& records);
+
   /// What the journal says of the run if the job is killed before the next call; null for nothing.
   void expect_end(const RunInfo* info);
 
  private:
   std::filesystem::path path_;
   std::unique_ptr<OutputFile> journal_;
+  bool has_unfinished_ = false;
 };
 
 /// The file appears whole or not at all. Both throw std::system_error.

@@ -20,6 +20,13 @@ out=${RANKBENCH_RESULTS:-.}/${SLURM_JOB_NAME//\//-}-$SLURM_JOB_ID
 trap : TERM INT # on a cancel, wait while the ranks save the run
 srun --mpi=pmix --kill-on-bad-exit=1 --cpu-bind=none "${RANKBENCH:-$(command -v rankbench || echo build/rankbench)}" \
   decode --out "$out" "$@"
+status=$?
+
+# Bad usage, --help and --dry-run start no run.
+if [[ ! -e $out ]]; then
+  ((status != 2)) || exit 2
+  for word; do [[ $status != 0 || ! $word =~ ^(-h|--help|--dry-run)$ ]] || exit 0; done
+fi
 
 # srun's own code says little: it can be 0 after a cancel.
 outcome=$(sed -nE 's/^"run": \{"status":"[a-z]+","outcome":"([a-z]+)".*/\1/p' "$out/run.json" 2>/dev/null)

@@ -56,7 +56,8 @@ void CaseRun::fail(Status status, const std::string& reason) {
 }
 
 void CaseRun::phase(const char* name, const std::function<void()>& step, Team::Step kind) {
-  bench_.watchdog.enter(fmt::format("{}, {}", item_.name, name));
+  bench_.watchdog.enter(fmt::format("{}, {}", item_.name, name),
+                        kind == Team::Step::kConnects ? patience_to_connect(team_.group().size()) : 1);
   bench_.world.barrier();
   if (!is_working()) return;  // nor is the rest of the team
   // What a step found in the output of an aborted collective is no wrong result.
@@ -157,8 +158,18 @@ void CaseRun::summarize_samples(double ceiling) {
     record_.metrics.insert({{"ceiling", ceiling}, {"share_of_ceiling", rate / ceiling}});
 }
 
-Record CaseRun::run(double ceiling) {
-  if (item_.uses_communicator) phase("connecting", [&] { team_.communicator(); });
+void CaseRun::drop_times_if_failed() {
+  if (is_working()) return;
+  record_.launches_per_sample = 0;
+  record_.seconds.reset();
+  record_.samples.clear();
+  record_.metrics.clear();
+}
+
+Record CaseRun::run(double ceiling, const Progress& progress) {
+  if (item_.uses_communicator)
+    phase(
+        "connecting", [&] { team_.communicator(); }, Team::Step::kConnects);
   const auto note_work = [&] {
     work_ = workload_->work();
     record_.bytes = work_.bytes;
@@ -172,24 +183,23 @@ Record CaseRun::run(double ceiling) {
         note_work();
       },
       Team::Step::kLocal);
-  phase("checking", [&] {
-    check();
-    note_work();
-  });
+  // NCCL makes each of its connections when a collective first needs it.
+  phase(
+      "checking",
+      [&] {
+        check();
+        note_work();
+      },
+      bench_.machine.on_gpus ? Team::Step::kConnects : Team::Step::kCommunicates);
   if (const std::optional<double> seconds = suite_.duration(item_)) {
-    endure(*seconds);
+    endure(*seconds, progress);
   } else if (bench_.timed) {
     warm_up();
     measure(ceiling);
   }
   bench_.watchdog.enter(item_.name + ", cleaning up");
   team_.wind_up(std::move(workload_));
-  if (!is_working()) {
-    record_.launches_per_sample = 0;
-    record_.seconds.reset();
-    record_.samples.clear();
-    record_.metrics.clear();
-  }
+  drop_times_if_failed();
   return record_;
 }
 

@@ -11,8 +11,11 @@ class CaseRun {
   /// `drill` is the fault to act out in this case, on the rank that the options name.
   CaseRun(Bench& bench, const Suite& suite, const Case& item, Drill::Kind drill);
 
+  /// Called on all ranks together, now and then in a case that goes by the clock. A rank that has failed has no record.
+  using Progress = std::function<void(const std::optional<Record>& so_far, double seconds)>;
+
   /// The team's record, for one member to report, or this rank's own. `ceiling` is this device's read bandwidth, or 0.
-  Record run(double ceiling);
+  Record run(double ceiling, const Progress& progress = {});
 
   [[nodiscard]] bool reports() const { return takes_part_ && (speaks_for_itself_ || team_.group().rank() == 0); }
 
@@ -28,8 +31,9 @@ class CaseRun {
   void warm_up();
   double delay_of_drill();
   void measure(double ceiling);
-  void endure(double seconds);
+  void endure(double seconds, const Progress& progress);
   void summarize_samples(double ceiling);
+  void drop_times_if_failed();
 
   Bench& bench_;
   const Suite& suite_;

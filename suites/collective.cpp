@@ -16,6 +16,10 @@ namespace {
 
 constexpr int64_t kMostCheckedTerms = 1 << 24;  // beyond that, a sample of the sums is checked
 
+// NCCL registers the buffers of a call that is captured in a graph, and may then choose another algorithm than it does
+// for nccl-tests, which the floors come from. Up to here a graph is kept, since it is the launch that would be timed.
+constexpr int64_t kLargestRecorded = kMiB;
+
 // Only every so many calls does NCCL drop what an earlier case's graphs registered, maybe at this case's addresses.
 constexpr int kCallsToForgetGraphs = 11;
 
@@ -37,6 +41,7 @@ class AllReduce final : public Replay {
         token_(device(), std::vector{0.0F}) {
     // So that no rank's sample includes waiting for another to arrive.
     run_before_samples(team.communicator().all_reduce(token_.data(), token_.data(), 1, kF32));
+    if (sums_.bytes() > kLargestRecorded) launch_without_graphs();
     Synthetic own = terms_;
     own.first_row = team.group().rank();
     own_terms_ = synthetic_array<float>(device(), kF32, own, 1, count_);
@@ -76,7 +81,8 @@ class AllReduce final : public Replay {
   Array<float> token_;
 };
 
-/// Any collective, timed as AllReduce is. The last call of the last sample is checked again.
+/// Any collective, never in a graph, so that `rankbench collective` repeats it on the same path. The last call of the
+/// last sample is checked again.
 class AnyCollective final : public Workload {
  public:
   AnyCollective(const Params& params, const Bench& bench, Team& team)
@@ -90,13 +96,7 @@ class AnyCollective final : public Workload {
   Check check(bool corrupt) override {
     for (int call = 0; call < kCallsToForgetGraphs; ++call) line_up_();
     exchange_.reset();
-    exchange_.call_unchecked(0);  // libraries connect at first use, which they should not do inside a recording
-    for (const bool last : {false, true}) {
-      recorded_.push_back(device_.record({[this, last] {
-        for (int call = 0; call < exchange_.calls(); ++call) exchange_.call(call, last);
-      }}));
-    }
-    recorded_.back()();
+    queue_calls(true);
     return exchange_.verify(exchange_.calls(), corrupt).check;
   }
 
@@ -105,7 +105,7 @@ class AnyCollective final : public Workload {
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
     exchange_.reset();
     int left = count;
-    std::vector<double> seconds = stopwatch.time(count, line_up_, [&] { recorded_[--left == 0 ? 1 : 0](); });
+    std::vector<double> seconds = stopwatch.time(count, line_up_, [&] { queue_calls(--left == 0); });
     for (double& sample : seconds) sample /= exchange_.calls();
     return seconds;
   }
@@ -117,11 +117,14 @@ class AnyCollective final : public Workload {
   }
 
  private:
+  void queue_calls(bool last) const {
+    for (int call = 0; call < exchange_.calls(); ++call) exchange_.call(call, last);
+  }
+
   Device& device_;
   Exchange exchange_;
   Array<float> token_;
   Launch line_up_;
-  std::vector<Launch> recorded_;  // any sample but the last, and the last
 };
 
 class CollectiveSuite final : public Suite {

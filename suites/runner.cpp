@@ -49,9 +49,12 @@ void Runner::run(Suite& suite, const std::vector<Case>& cases) {
   for (const Case& item : cases) {
     ++number_;
     bench_.watchdog.enter(item.name + ", forming groups");
-    if (is_root) observer_.case_starting(number_, item.name);
+    if (is_root) observer_.case_starting(item);
     CaseRun run(bench_, suite, item, present_drill(item));
-    Record record = run.run(rate_of(kCeilingCase));
+    Record record = run.run(rate_of(kCeilingCase), [&](const std::optional<Record>& so_far, double seconds) {
+      std::vector<Record> records = gather_records(bench_.world, so_far.value_or(Record{}), so_far.has_value());
+      if (is_root) observer_.case_progressed(std::move(records), seconds, suite.duration(item).value_or(0));
+    });
     const bool is_yardstick = item.name == kCeilingCase || item.name == kCopyCase;
     if (is_yardstick && (run.reports() || !rates_.contains(item.name))) rates_[item.name] = rate_in(record);
     if (const double copy = rate_of(kCopyCase); item.wants_copy_rate && copy > 0 && rate_in(record) > 0) {

@@ -6,7 +6,8 @@ namespace rankbench {
 
 /// Called on rank 0 only.
 struct RunObserver {
-  std::function<void(int number, const std::string& name)> case_starting;
+  std::function<void(const Case& item)> case_starting;
+  std::function<void(std::vector<Record> records, double seconds, double planned_seconds)> case_progressed;
   std::function<void(std::vector<Record> records)> case_finished;
 };
 

@@ -2,7 +2,7 @@
 // waits for a slow one keeps its own rate.
 #include "core/units.hpp"
 #include "suites/gemm_workload.hpp"
-#include "suites/soak_exchange.hpp"
+#include "suites/soak_all_reduce.hpp"
 #include "suites/soak_telemetry.hpp"
 
 namespace rankbench {
@@ -15,7 +15,7 @@ class Soak final : public Workload {
  public:
   Soak(const Params& params, double seconds, const Bench& bench, Team& team)
       : device_(bench.device), seconds_(seconds), gemm_(device_, repeatable_gemm(params, bench)) {
-    if (team.group().size() > 1) exchange_.emplace(params.integer("all_reduce_bytes"), bench, team);
+    if (team.group().size() > 1) all_reduce_.emplace(params.integer("all_reduce_bytes"), bench, team);
   }
 
   [[nodiscard]] Work work() const override { return gemm_.computation().work; }
@@ -25,16 +25,16 @@ class Soak final : public Workload {
     corrupt_ = corrupt;
     gemm_.run_first();
     first_gemm_ = gemm_.computation().compare();
-    if (exchange_) exchange_->launch();
+    if (all_reduce_) all_reduce_->launch();
     return check_for_team();
   }
 
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
     if (device_.info().is_gpu() && !telemetry_) telemetry_.emplace(device_.info().uuid, seconds_);
-    const auto exchange = [this] {
-      if (exchange_) exchange_->launch();
+    const auto reduce = [this] {
+      if (all_reduce_) all_reduce_->launch();
     };
-    return gemm_.repeat(stopwatch, count, exchange, [this] {
+    return gemm_.repeat(stopwatch, count, reduce, [this] {
       if (std::exchange(corrupt_, false)) gemm_.damage();
     });
   }
@@ -43,7 +43,7 @@ class Soak final : public Workload {
 
   void conclude(Record& record, const Stopwatch& /*stopwatch*/) override {
     record.check = check_of_gemms();
-    if (telemetry_) telemetry_->finish(record);
+    if (telemetry_) telemetry_->describe(record);
   }
 
  private:
@@ -54,9 +54,9 @@ class Soak final : public Workload {
 
   /// A wrong GEMM is one member's fault, and waits for its own record: the others' soak goes on.
   Check check_for_team() {
-    if (!exchange_) return check_of_gemms();
+    if (!all_reduce_) return check_of_gemms();
     Comparison comparison("digest", 0);
-    comparison.require(exchange_->settle(), "an all-reduce gave wrong sums");
+    comparison.require(all_reduce_->settle(), "an all-reduce gave wrong sums");
     return comparison.result();
   }
 
@@ -65,7 +65,7 @@ class Soak final : public Workload {
   Repeater gemm_;
   Check first_gemm_;
   bool corrupt_ = false;
-  std::optional<Exchange> exchange_;
+  std::optional<SoakAllReduce> all_reduce_;
   std::optional<Telemetry> telemetry_;
 };
 

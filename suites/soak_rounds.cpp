@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "suites/case_run.hpp"
 #include "suites/soak_series.hpp"
@@ -14,9 +15,13 @@ constexpr double kRoundSeconds = 0.5;  // well within any deadline, and long bes
 constexpr int kLeastRounds = 8;
 constexpr double kMostLaunchesARound = 1000;
 
+// The GPUs idle while their records are gathered, so the gaps between saves double up to the longest.
+constexpr double kFirstSaveSeconds = 4;
+constexpr double kLongestUnsavedSeconds = 30;
+
 }  // namespace
 
-void CaseRun::endure(double seconds) {
+void CaseRun::endure(double seconds, const Progress& progress) {
   const double delay = delay_of_drill();
   const double round_seconds = std::min(kRoundSeconds, seconds / kLeastRounds);
   const auto elapsed = [start = std::chrono::steady_clock::now()] {
@@ -26,7 +31,29 @@ void CaseRun::endure(double seconds) {
   int64_t rounds = 0;
   int64_t all_launches = 0;
   int launches = 1;
+  const auto conclude = [&] {
+    record_.params.values["group_size"] = team_.group().size();
+    record_.ranks = {bench_.world.rank()};
+    record_.metrics.insert({{"soaked_seconds", elapsed()}, {"rounds", rounds}, {"checked_launches", all_launches}});
+    workload_->conclude(record_, stopwatch_);
+    if (record_.check) fail_unless_passed(*record_.check, "");
+    if (bench_.timed) record_.samples = times.values();
+    summarize_samples(0);
+    drop_times_if_failed();
+  };
+  const auto record_so_far = [&]() -> std::optional<Record> {
+    if (!is_working()) return std::nullopt;
+    Record ongoing = record_;
+    conclude();
+    return std::exchange(record_, std::move(ongoing));
+  };
+  double next_save = kFirstSaveSeconds;
   do {
+    if (progress && bench_.world.any(elapsed() >= next_save)) {
+      bench_.watchdog.enter(item_.name + ", saving");
+      progress(record_so_far(), elapsed());
+      next_save += std::min(next_save, kLongestUnsavedSeconds);
+    }
     phase(fmt::format("round {}", ++rounds).c_str(), [&] {
       if (rounds == 1) stopwatch_ = Stopwatch(bench_.device, delay);
       const double began = elapsed();
@@ -45,13 +72,7 @@ void CaseRun::endure(double seconds) {
 
   bench_.watchdog.enter(item_.name + ", concluding");
   speaks_for_itself_ = true;
-  record_.params.values["group_size"] = team_.group().size();
-  record_.ranks = {bench_.world.rank()};
-  record_.metrics.insert({{"soaked_seconds", elapsed()}, {"rounds", rounds}, {"checked_launches", all_launches}});
-  workload_->conclude(record_, stopwatch_);
-  if (record_.check) fail_unless_passed(*record_.check, "");
-  if (bench_.timed) record_.samples = times.values();
-  summarize_samples(0);
+  conclude();
 }
 
 }  // namespace rankbench

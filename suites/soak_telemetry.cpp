@@ -73,13 +73,14 @@ Telemetry::Telemetry(const std::string& gpu_uuid, double seconds)
   ticker_.emplace([this, now = 0.0, next = kReadingSeconds](double /*less_gaps*/, double gap) mutable {
     now += gap;  // in full, since a struggling GPU is slow to answer
     if (now < next) return;
+    const std::lock_guard lock(mutex_);
     log_.add(now, nvml_.monitor->read());
     next = now + kReadingSeconds;
   });
 }
 
-void Telemetry::finish(Record& record) {
-  ticker_.reset();
+void Telemetry::describe(Record& record) {
+  const std::lock_guard lock(mutex_);
   if (!nvml_.monitor) {
     record.params.values["no_telemetry"] = nvml_.why_none;
     return;

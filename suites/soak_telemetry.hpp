@@ -27,16 +27,18 @@ class TelemetryLog {
   std::map<std::string, double> metrics_;
 };
 
-/// Reads a GPU ten times a second, from a thread of its own, from its construction until `finish`.
+/// Reads a GPU ten times a second, from a thread of its own, for as long as it lives.
 class Telemetry {
  public:
   Telemetry(const std::string& gpu_uuid, double seconds);
 
-  void finish(Record& record);
+  /// With all that was read so far.
+  void describe(Record& record);
 
  private:
   health::Monitoring nvml_;
   health::ErrorCounts errors_before_;
+  std::mutex mutex_;  // for the log
   TelemetryLog log_;
   std::optional<Ticker> ticker_;  // last, since it uses the rest
 };

@@ -52,7 +52,8 @@ class Suite {
   [[nodiscard]] virtual bool must_be_named() const { return false; }
 
   /// The seconds that a case lasts, if it goes by the clock and not by trials. It then runs in rounds of `sample` and
-  /// `recheck`, and unless its team fails, each member has a record, whose check is what `conclude` leaves there.
+  /// `recheck`, and unless its team fails, each member has a record, whose check is what `conclude` leaves there. That
+  /// is also called between rounds, for a record of the time so far.
   [[nodiscard]] virtual std::optional<double> duration(const Case& /*item*/) const { return std::nullopt; }
 
   /// Before anything runs: may give the selected cases a reason to skip, or refuse them with a UsageError.

@@ -45,7 +45,7 @@ std::optional<Failure> Team::attempt(Watchdog& watchdog, const std::string& doin
                                      const std::function<void()>& step) {
   Breaker& breaker = *group_.breaker();
   std::optional<Watchdog::Teamwork> watched;
-  if (members_.size() > 1 && kind == Step::kCommunicates)
+  if (members_.size() > 1 && kind != Step::kLocal)
     watched.emplace(watchdog, ranks_.front(), connection_, group_.breaker());
   std::optional<Failure> own;
   try {

@@ -28,7 +28,7 @@ class Team {
   /// Why no case should be tried, if so.
   [[nodiscard]] std::optional<Failure> obstacle() const;
 
-  enum class Step { kCommunicates, kLocal };
+  enum class Step { kConnects, kCommunicates, kLocal };
 
   /// Runs a step on every member, and gives all the same failure. If the step communicates and fails on one, the
   /// others are interrupted, and the team is broken.

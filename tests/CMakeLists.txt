@@ -21,7 +21,7 @@ set(import_path ${CMAKE_CURRENT_SOURCE_DIR}/support:${CMAKE_CURRENT_SOURCE_DIR}/
 function(rankbench_test name)
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/on-this-machine ${ARGN}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 ENVIRONMENT
                        "RANKBENCH=$<TARGET_FILE:rankbench>;PYTHONPATH=${import_path}")
 endfunction()
 
@@ -35,9 +35,9 @@ rankbench_test(across_3_ranks ${MPIEXEC_EXECUTABLE} -np 3 --oversubscribe --bind
 add_executable(placement_probe cluster/probe/placement_probe.cpp)
 target_link_libraries(placement_probe PRIVATE rankbench_ranks)
 set_target_properties(placement_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-rankbench_test(cluster tests/cluster/private-cluster ${Python3_EXECUTABLE} -B -m unittest discover --start-directory tests/cluster)
-set_tests_properties(cluster PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800)
+rankbench_test(cluster tests/cluster/private-cluster ${Python3_EXECUTABLE} -B tests/support/run_group.py tests/cluster)
+set_tests_properties(cluster PROPERTIES TIMEOUT 1800)
 foreach(folder launcher page package scripts)
-  rankbench_test(${folder} ${Python3_EXECUTABLE} -B -m unittest discover --start-directory tests/${folder})
+  rankbench_test(${folder} ${Python3_EXECUTABLE} -B tests/support/run_group.py tests/${folder})
 endforeach()
 set_tests_properties(launcher PROPERTIES TIMEOUT 1800)

@@ -8,6 +8,7 @@
 #include "acceptance/groups.hpp"
 #include "acceptance/judge/ledger.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 #include "results/import/sweep_records.hpp"
 #include "results/text_verdict.hpp"
 
@@ -22,7 +23,9 @@ void add_required(const Source& source, const Ledger& ledger, const Isolation& i
     for (const Groups& groups : planned_groups(item, source.fleet, isolation.benched, isolation.culprits)) {
       for (const Ranks& group : groups) {
         const Record* record = ledger.find(item, group);
-        const std::string cause = record != nullptr ? ledger.why_undone(*record) : kNoResult;
+        std::string cause = record != nullptr ? ledger.why_undone(*record) : kNoResult;
+        if (cause.empty() && !run.info.complete && record->status == Status::kOk && seconds_of(*record) < item.seconds)
+          cause = fmt::format("ran for {} of {}", format_duration(seconds_of(*record)), format_duration(item.seconds));
         if (!cause.empty()) gaps.push_back({item, group, cause});
       }
     }
@@ -58,6 +61,11 @@ std::vector<Gap> find_gaps(const Source& source, const Isolation& isolation) {
     return gaps;
   }
   if (!run.info.complete) gaps.push_back({{}, all, why_stopped(run, source.fleet), run.is_acceptance()});
+  for (const RankInfo& rank : run.ranks) {
+    if (rank.host == kUnknownHost)
+      gaps.push_back(
+          {{}, {rank.rank}, "a table has no rank lines, so its rates are held to nothing; import the whole log"});
+  }
   const auto is_undone = [](const Record& record) {
     return record.status == Status::kError &&
            (record.ranks.size() == 1 || nccl_tests::omission_in(record) != nccl_tests::Omission::kNone);
@@ -113,7 +121,7 @@ std::vector<std::string> describe_gaps(const std::vector<Gap>& gaps, const Fleet
   std::map<std::string_view, std::set<int>> ranks_by_case;
   for (const Gap& gap : gaps) {
     if (gap.item.name.empty()) {
-      const bool is_all = gap.group.size() == fleet.size();
+      const bool is_all = gap.group.size() == fleet.size() || fleet[gap.group.front()].host == kUnknownHost;
       lines.push_back(is_all ? gap.cause : fmt::format("on {}, {}", list_some(fleet.hosts_of(gap.group)), gap.cause));
       continue;
     }

@@ -240,6 +240,7 @@ void add_counters(Findings& findings) {
 void add_inventory_findings(Findings& findings) {
   std::map<std::string, Ranks> by_model;
   for (const int rank : joined(findings.fleet.nodes())) by_model[findings.fleet[rank].device.name].push_back(rank);
+  by_model.erase(kUnknownModel);
   add_counters(findings);
   add_other_models(by_model, findings);
   for (const auto& [model, ranks] : by_model) Inventories(ranks, findings).judge();

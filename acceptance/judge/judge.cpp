@@ -8,6 +8,7 @@
 #include "acceptance/judge/reproduce.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "ranks/warnings.hpp"
 
 namespace rankbench::acceptance {
 namespace {
@@ -74,7 +75,11 @@ void follow_moved_gpus(std::vector<Cleared>& cleared, Findings& findings) {
 void add_exclusions(const History& history, Verdict& verdict) {
   Ranks ranks;
   std::set<int> nodes;
-  for (const Finding& finding : verdict.findings) {
+  for (Finding& finding : verdict.findings) {
+    if (finding.hosts == std::vector<std::string>{kUnknownHost}) {
+      finding.kind = Culprit::kFleet;
+      finding.reproduce.clear();
+    }
     if (finding.kind != Culprit::kGpu && finding.kind != Culprit::kNode) continue;
     ranks.push_back(finding.ranks.front());
     nodes.insert(history.fleet().node_of(ranks.back()));
@@ -94,6 +99,7 @@ void add_notes(const History& history, Verdict& verdict) {
           "the baseline, {}, but for the findings that it gave: give it again with --baseline", run.plan->baseline));
     }
   }
+  if (const auto warning = warning_of_old_kernels(history.ranks())) verdict.notes.push_back(*warning);
   if (!criteria.file.name.empty()) verdict.notes.push_back("the criteria are those of " + criteria.file.name);
   if (!standards.baseline.name().empty()) verdict.notes.push_back("the baseline is " + standards.baseline.name());
   if (standards.line_rate > 0)

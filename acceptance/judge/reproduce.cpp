@@ -85,6 +85,9 @@ std::string shape_flags(const Record& record) {
   if (suite == "stack") return " --stack-shapes " + shell_word(pieces[2]);
   if (suite == "attention") return " --all-shapes";
   if (suite == "grouped_gemm") return " --all-shapes --recipes " + shell_word(pieces[1]);
+  if (suite == "moe" && pieces[1] == "router") return " --moe-shapes " + shell_word(pieces[2] + "x256");  // any width
+  if (suite == "moe")
+    return fmt::format(" --moe-shapes {} --moe-formats {}", shell_word(pieces[2]), shell_word(pieces[1]));
   if (!record.params.values.contains("rows")) return "";
   const int64_t tokens = record.params.integer("tokens");
   return fmt::format(" --shapes {}x{}{}", record.params.integer("rows"), record.params.integer("cols"),

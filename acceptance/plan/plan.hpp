@@ -1,7 +1,6 @@
 // An acceptance plan, read from TOML.
 #pragma once
 
-#include "acceptance/fleet.hpp"
 #include "acceptance/settings.hpp"
 #include "results/verdict.hpp"
 #include "suites/options.hpp"
@@ -18,8 +17,5 @@ SettingsFile find_plan(const std::string& name);
 
 /// With its patterns replaced by the cases that they match under these options. Throws UsageError with the line.
 StagedPlan read_plan(const SettingsFile& file, const RunOptions& options, bool on_gpus);
-
-/// For --dry-run: each stage with its cases, groups and a rough time.
-std::string render_plan(const StagedPlan& plan, const Fleet& fleet, bool on_gpus);
 
 }  // namespace rankbench::acceptance

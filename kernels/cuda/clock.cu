@@ -1,4 +1,4 @@
-// One thread that spins on the GPU's nanosecond timer: to pass time, or to count processor cycles against it.
+// The GPU's nanosecond timer: one thread spins on it to pass time, and one on each SM reads its cycles against it.
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/prepare.hpp"
 
@@ -17,24 +17,36 @@ __device__ uint64_t spin_until(uint64_t end) {
   return now;
 }
 
-__global__ void spin_kernel(uint64_t duration, double* hertz) {
+__global__ void spin_kernel(uint64_t duration) {
   wait_for_earlier_kernels();
-  // The timer may tick only once a microsecond, so start on a tick.
-  const uint64_t start = spin_until(nanoseconds() + 1);
-  const long long first_cycle = clock64();
-  const uint64_t end = spin_until(start + duration);
-  if (hertz != nullptr) *hertz = static_cast<double>(clock64() - first_cycle) * 1e9 / static_cast<double>(end - start);
+  spin_until(nanoseconds() + duration);
+}
+
+/// Each SM counts its own cycles.
+__global__ void clock_kernel(ClockReading* by_sm) {
+  wait_for_earlier_kernels();
+  uint32_t sm = 0;
+  asm("mov.u32 %0, %%smid;" : "=r"(sm));
+  // The timer may tick only once a microsecond, so read on a tick.
+  const uint64_t now = spin_until(nanoseconds() + 1);
+  const long long cycles = clock64();
+  if (sm < kClockedSms && atomicExch(&by_sm[sm].is_taken, 1) == 0) by_sm[sm] = {now, cycles, 1};
 }
 
 }  // namespace
 
 Launch prepare(Gpu& gpu, const Delay& op) {
-  return kernel_launch(gpu, spin_kernel, {1, 1}, static_cast<uint64_t>(op.seconds * 1e9),
-                       static_cast<double*>(nullptr));
+  return kernel_launch(gpu, spin_kernel, {1, 1}, static_cast<uint64_t>(op.seconds * 1e9));
 }
 
-Launch prepare_clock_reading(Gpu& gpu, double* hertz) {
-  return kernel_launch(gpu, spin_kernel, {1, 1}, uint64_t{50'000}, hertz);
+int architecture_of_kernels() {
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, spin_kernel), "loading a kernel");
+  return compiled.ptxVersion;
+}
+
+Launch prepare_clock_reading(Gpu& gpu, ClockReading* by_sm) {
+  return kernel_launch(gpu, clock_kernel, {static_cast<unsigned>(gpu.limits().multiprocessors), 1}, by_sm);
 }
 
 }  // namespace rankbench::cuda

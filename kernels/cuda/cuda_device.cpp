@@ -1,3 +1,4 @@
+#include "core/statistics.hpp"
 #include "kernels/backends.hpp"
 #include "kernels/cuda/gemm.hpp"
 #include "kernels/cuda/gpu_facts.hpp"
@@ -11,14 +12,14 @@ namespace {
 
 using cuda::check;
 
+constexpr int64_t kClockBytes = sizeof(cuda::ClockReading) * 2 * cuda::kClockedSms;
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int index)
       : gpu_(index),
         info_(cuda::describe_gpu(index)),
-        clock_hz_(std::static_pointer_cast<double>(cuda::allocate_pinned(sizeof(double)))) {
-    *clock_hz_ = 0;
-  }
+        clocks_(std::static_pointer_cast<cuda::ClockReading>(gpu_.allocate_filled(kClockBytes, 0))) {}
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
 
@@ -59,10 +60,14 @@ class CudaDevice final : public Device {
 
   Launch record(std::vector<Launch> launches) override { return gpu_.record(launches); }
 
+  void bind_thread() const override { cudaSetDevice(info_.index); }
+
   void* lend_stream() override { return gpu_.stream(); }
 
   std::vector<double> time(int count, const Launch& untimed, const Launch& timed) override {
-    return gpu_.time(count, untimed, timed, cuda::prepare_clock_reading(gpu_, clock_hz_.get()));
+    check(cudaMemsetAsync(clocks_.get(), 0, kClockBytes, gpu_.stream()), "filling memory");
+    return gpu_.time(count, untimed, timed, cuda::prepare_clock_reading(gpu_, clocks_.get()),
+                     cuda::prepare_clock_reading(gpu_, clocks_.get() + cuda::kClockedSms));
   }
 
   void synchronize() override { gpu_.synchronize(); }
@@ -70,7 +75,17 @@ class CudaDevice final : public Device {
   [[nodiscard]] bool has_queued_work() const override { return gpu_.has_queued_work(); }
 
   [[nodiscard]] std::optional<double> clock_hz() const override {
-    return *clock_hz_ > 0 ? std::optional(*clock_hz_) : std::nullopt;
+    std::vector<cuda::ClockReading> readings(2 * size_t{cuda::kClockedSms});
+    check(cudaMemcpy(readings.data(), clocks_.get(), kClockBytes, cudaMemcpyDeviceToHost), "reading the clocks");
+    std::vector<double> rates;
+    for (int sm = 0; sm < cuda::kClockedSms; ++sm) {
+      const cuda::ClockReading& first = readings[sm];
+      const cuda::ClockReading& last = readings[cuda::kClockedSms + sm];
+      if (first.is_taken == 0 || last.is_taken == 0) continue;
+      rates.push_back(1e9 * static_cast<double>(last.cycles - first.cycles) /
+                      static_cast<double>(last.nanoseconds - first.nanoseconds));
+    }
+    return rates.empty() ? std::nullopt : std::optional(median(rates));
   }
 
  private:
@@ -85,7 +100,7 @@ class CudaDevice final : public Device {
 
   cuda::Gpu gpu_;
   DeviceInfo info_;
-  std::shared_ptr<double> clock_hz_;  // pinned, written by the GPU
+  std::shared_ptr<cuda::ClockReading> clocks_;  // those before the last samples, then those after
 };
 
 }  // namespace

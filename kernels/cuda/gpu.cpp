@@ -116,13 +116,15 @@ Launch Gpu::record(const std::vector<Launch>& launches) {
   return [this, executable, launches] { check(cudaGraphLaunch(executable.get(), stream()), "launching a graph"); };
 }
 
-std::vector<double> Gpu::time(int count, const Launch& untimed, const Launch& timed, const Launch& afterwards) {
+std::vector<double> Gpu::time(int count, const Launch& untimed, const Launch& timed, const Launch& before,
+                              const Launch& afterwards) {
   std::vector<Event> events;
   events.reserve(2 * static_cast<size_t>(count));
   for (int i = 0; i < 2 * count; ++i) events.push_back(make_event());
 
   // The host gets ahead of the GPU meanwhile, so that the first sample does not include its launch.
   prepare(*this, Delay{500e-6})();
+  if (before) before();
   for (size_t i = 0; i < events.size(); i += 2) {
     if (untimed) untimed();
     check(cudaEventRecord(events[i].get(), stream()), "recording an event");

@@ -61,7 +61,8 @@ class Gpu {
   void synchronize();
   [[nodiscard]] bool has_queued_work() const { return has_queued_work_; }
   Launch record(const std::vector<Launch>& launches);
-  std::vector<double> time(int count, const Launch& untimed, const Launch& timed, const Launch& afterwards = {});
+  std::vector<double> time(int count, const Launch& untimed, const Launch& timed, const Launch& before = {},
+                           const Launch& afterwards = {});
 
  private:
   GpuLimits limits_;

@@ -9,6 +9,7 @@
 #include "core/errors.hpp"
 #include "kernels/backends.hpp"
 #include "kernels/cuda/gemm.hpp"
+#include "kernels/cuda/prepare.hpp"
 
 namespace rankbench {
 namespace {
@@ -89,6 +90,7 @@ DeviceInfo cuda::describe_gpu(int index) {
   int memory_kilohertz = 0;
   check(cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, index), "reading the memory clock");
   const double peak = 2 * 1e3 * memory_kilohertz * properties.memoryBusWidth / 8;  // two transfers a clock
+  const int kernels = architecture_of_kernels();
   return {.kind = "cuda",
           .name = properties.name,
           .uuid = uuid_text(index),
@@ -98,6 +100,7 @@ DeviceInfo cuda::describe_gpu(int index) {
           .cache_bytes = properties.l2CacheSize,
           .peak_bandwidth = is_mig_slice(properties) ? 0 : peak,
           .details = {{"compute_capability", fmt::format("{}.{}", properties.major, properties.minor)},
+                      {kKernelCapability, fmt::format("{}.{}", kernels / 10, kernels % 10)},
                       {"cuda_driver", version_text(cudaDriverGetVersion)},
                       {"cuda_runtime", version_text(cudaRuntimeGetVersion)},
                       {"cublaslt", cuda::GemmPlanner::library_version()}}};

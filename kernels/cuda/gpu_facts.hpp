@@ -5,6 +5,7 @@
 
 namespace rankbench::cuda {
 
+/// It must be the present one.
 DeviceInfo describe_gpu(int index);
 
 }  // namespace rankbench::cuda

@@ -19,7 +19,18 @@ Launch prepare(Gpu& gpu, const Evict& op);
 
 // clock.cu
 Launch prepare(Gpu& gpu, const Delay& op);
-Launch prepare_clock_reading(Gpu& gpu, double* hertz);
+struct ClockReading {
+  uint64_t nanoseconds;
+  long long cycles;
+  int is_taken;
+};
+constexpr int kClockedSms = 256;
+
+/// Into zeroed memory, by SM. One that gets no block has no reading.
+Launch prepare_clock_reading(Gpu& gpu, ClockReading* by_sm);
+
+/// The architecture whose code the present GPU runs of ours, as in 90.
+int architecture_of_kernels();
 
 // matvec.cu
 Launch prepare(Gpu& gpu, const Matvec& op);

@@ -1,9 +1,12 @@
 #include <set>
 
 #include "acceptance/catalogue.hpp"
+#include "acceptance/groups.hpp"
 #include "acceptance/judge/criteria.hpp"
 #include "acceptance/plan/plan.hpp"
 #include "acceptance/shipped.hpp"
+#include "core/random.hpp"
+#include "core/text.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench::acceptance {
@@ -125,6 +128,42 @@ TEST(PlanFile, TheShippedPlansHaveTheSameStagesOnBothDevices) {
     };
     EXPECT_EQ(stages(true), stages(false)) << name;
     EXPECT_TRUE(stages(true).contains("kernels")) << name;
+  }
+}
+
+TEST(CriteriaFile, KeysOfAnyDepthAreRefusedAndDoNotCrash) {
+  const auto key = [](size_t parts) { return join(std::vector<std::string>(parts, "a"), "."); };
+  EXPECT_TRUE(
+      mentions(refusal_of([&] { criteria_from("\n" + key(30'000) + " = 1"); }), "line 2: it is over the limit"));
+  for (const int levels : {1, 3, 300}) {
+    std::string text = "[" + key(500) + "]\n" + key(500) + " = ";
+    for (int level = 0; level < levels; ++level) text += "[\n{" + key(500) + " = ";
+    text += "1";
+    for (int level = 0; level < levels; ++level) text += "}]";
+    EXPECT_TRUE(mentions(refusal_of([&] { criteria_from(text); }), "mine.toml, line"));
+  }
+}
+
+TEST(PlanFile, CountingGroupsAgreesWithListingThem) {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    std::vector<int> sizes(1 + random_bits(seed, 0) % 7);
+    std::vector<RankInfo> ranks;
+    for (size_t node = 0; node < sizes.size(); ++node) {
+      sizes[node] = 1 + static_cast<int>(random_bits(seed, node + 1) % 5);
+      for (int i = 0; i < sizes[node]; ++i) ranks.push_back({static_cast<int>(ranks.size()), std::to_string(node), i});
+    }
+    for (const char* plan : {"quick", "standard"}) {
+      static std::map<std::string, std::vector<RequiredCase>> cases;
+      if (!cases.contains(plan)) cases[plan] = read_plan(find_plan(plan), {}, true).requirements.cases;
+      for (const RequiredCase& item : cases[plan]) {
+        const std::vector<Groups> rounds = planned_groups(item, Fleet(ranks));
+        int64_t groups = 0;
+        for (const Groups& round : rounds) groups += std::ssize(round);
+        const GroupCount count = count_planned_groups(item, sizes);
+        EXPECT_EQ(std::pair(count.rounds, count.groups), std::pair(int64_t{std::ssize(rounds)}, groups))
+            << item.name << seed;
+      }
+    }
   }
 }
 

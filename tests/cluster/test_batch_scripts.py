@@ -41,10 +41,26 @@ class BatchScripts(ClusterTest):
         self.submit("kernels", sbatch, "--filter", "router/64", "--inject", "corrupt@1", *QUICK)
         self.assertEqual((self.exit_code(), self.saved_run()["run"]["world_size"]), (1, 2), self.log())
 
-    def test_a_job_without_a_run_is_incomplete(self):
-        self.submit("kernels", TWO_BY_TWO, "--bogus")
-        self.assertEqual(self.exit_code(), 3)
-        self.assertRegex(self.log(), r"(?s)--bogus.*rankbench: incomplete")
+    def test_bad_usage_and_a_dry_run_keep_their_exit_codes(self):
+        for script, flag, exit_code in (
+            ("kernels", "--bogus", 2),
+            ("decode", "--bogus", 2),
+            ("accept", "--dry-run", 0),
+            ("kernels", "--help", 0),
+        ):
+            with self.subTest(f"{script} {flag}"):
+                self.submit(script, TWO_BY_TWO, flag)
+                self.assertEqual(self.exit_code(), exit_code, self.log())
+
+    def test_a_job_that_gives_no_run_is_incomplete(self):
+        command = ["sbatch", "--parsable", *TWO_BY_TWO, ROOT / "slurm/kernels.sbatch"]
+        self.job = self.launch(*command, RANKBENCH="true").stdout.strip()
+        self.assertEqual(self.exit_code(), 3, self.log())
+
+    def test_a_soak_that_outlasts_the_job_is_refused(self):
+        self.submit("accept", TWO_BY_TWO, "--device", "cpu", "--soak", "8h")
+        self.assertEqual(self.exit_code(), 2, self.log())
+        self.assertIn("the Slurm job has 120 min left", self.log())
 
     def test_a_cancelled_job_is_incomplete_and_keeps_its_cases(self):
         self.submit("kernels", TWO_BY_TWO, "--suite", "collective", "--inject", "hang@1", *QUICK)

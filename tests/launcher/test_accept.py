@@ -1,6 +1,8 @@
 """`accept` on the CPU ranks of one host."""
 
 import json
+import re
+import resource
 
 from launch import LaunchTest
 
@@ -110,3 +112,21 @@ class AcceptTest(LaunchTest):
                 self.assertEqual((process.returncode, process.stdout), (2, ""))
                 self.assertEqual(process.stderr.count(message), 1, process.stderr)
                 self.assertFalse((self.folder / "out").exists())
+
+
+class Limits(LaunchTest):
+    saved = AcceptTest.saved
+
+    def test_a_dry_run_of_the_largest_cluster_needs_little_memory(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+
+        size = ["--expect-nodes", 10_000, "--expect-gpus-per-node", 256]
+        process = self.launch("accept", "--dry-run", "--plan", "standard", *size, preexec_fn=limit)
+        self.assertRegex(process.stdout, rf"rails +9999 +{10_000 * 9999 // 2 * 256} ")
+
+    def test_retests_are_counted_in_the_progress(self):
+        criteria = self.saved("criteria.toml", '[[floor]]\ncase = "soak/gemm"\nfail = "900 TFLOP/s"')
+        plan = self.saved("plan.toml", '[[stage]]\nname = "a"\non = "gpu"\ncases = ["soak/gemm"]\nduration = "2 s"')
+        process, _ = self.measure(*CPU, "--plan", plan, "--criteria", criteria, ranks=None, exit_code=1)
+        self.assertEqual(re.findall(r"\[(\d+/\d+),", process.stderr), ["1/1", "2/2", "3/3"])

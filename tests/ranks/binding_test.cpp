@@ -106,5 +106,16 @@ TEST(Warnings, SayWhenABindingIsWrong) {
   EXPECT_TRUE(mentions(warnings[1], "rank 2 on n2 must share one processor"));
 }
 
+TEST(Warnings, KernelsThatAreOlderThanTheGpuAreNamed) {
+  const auto warning = [](const char* gpu, const char* kernels) {
+    const RankInfo rank{
+        .device = {.kind = "cuda", .details = {{"compute_capability", gpu}, {kKernelCapability, kernels}}}};
+    return warning_of_old_kernels({rank}).value_or("");
+  };
+  EXPECT_TRUE(mentions(warning("10.0", "8.0"), "-DCMAKE_CUDA_ARCHITECTURES=100"));
+  EXPECT_TRUE(mentions(warning("8.9", "8.0"), "-DCMAKE_CUDA_ARCHITECTURES=89"));
+  EXPECT_EQ(warning("9.0", "9.0") + warning("8.6", "8.0") + warning("10.3", "10.0") + warning("9.0", ""), "");
+}
+
 }  // namespace
 }  // namespace rankbench

@@ -129,5 +129,20 @@ TEST(Diagnosis, NeverActsBeforeADeadlineHoweverBusyTheRanks) {
   }
 }
 
+TEST(Diagnosis, ConnectingHasADeadlineThatGrowsWithTheGroup) {
+  EXPECT_EQ(patience_to_connect(2), 1);
+  EXPECT_GT(120 * patience_to_connect(8), 3 * 55);
+  EXPECT_GT(120 * patience_to_connect(4096), 3 * 150);
+  for (const Activity activity : {Activity::kInCollective, Activity::kWorking}) {
+    std::vector<RankState> states = overdue(activity);
+    for (RankState& state : states) state.patience = 2;
+    EXPECT_FALSE(diagnose(states).ending);
+    EXPECT_TRUE(diagnose(states).call_offs.empty());
+    for (RankState& state : states) state.seconds += kTimeout;
+    const Diagnosis late = diagnose(states);
+    EXPECT_TRUE(mentions(late.ending ? late.ending->reason : late.call_offs.at(0).interruption.reason, " 20 s"));
+  }
+}
+
 }  // namespace
 }  // namespace rankbench

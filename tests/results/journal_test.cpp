@@ -24,5 +24,38 @@ TEST(Journal, KeepsASuspicionOnlyUntilItIsTakenBack) {
   EXPECT_EQ(run.results.size(), 2U);
 }
 
+TEST(Journal, TwoWritersOfOneFileEachLeaveItWhole) {
+  const ScratchFolder scratch;
+  const std::string first(8 << 20, 'a');
+  write_whole_file(scratch.path() / "run.json", [&](std::ostream& frozen) {
+    frozen << first << std::flush;
+    write_whole_file(scratch.path() / "run.json", [](std::ostream& deputy) { deputy << "b"; });
+    EXPECT_EQ(scratch.read("run.json"), "b");
+    frozen << first;
+  });
+  EXPECT_TRUE(scratch.read("run.json") == first + first);
+}
+
+TEST(Journal, AnUnfinishedCaseCountsOnceWheneverTheJobIsKilled) {
+  const ScratchFolder scratch;
+  RunFolder folder(scratch.path(), {.info = {.world_size = 1}});
+  const auto soaked = [](double seconds) {
+    return std::vector{Record{.name = "soak/gemm", .ranks = {0}, .metrics = {{"soaked_seconds", seconds}}}};
+  };
+  const auto expect_only = [&](double seconds) {
+    const std::vector<Record> records = load_run(scratch.path()).results;
+    ASSERT_EQ(records.size(), 1U);
+    EXPECT_EQ(records[0].metric("soaked_seconds"), seconds);
+  };
+  folder.keep_unfinished(soaked(4));
+  folder.keep_unfinished(soaked(8));
+  expect_only(8);
+  const std::string left_over = scratch.read("unfinished.jsonl");
+  folder.append(soaked(10));
+  expect_only(10);
+  scratch.write("unfinished.jsonl", left_over);
+  expect_only(10);
+}
+
 }  // namespace
 }  // namespace rankbench

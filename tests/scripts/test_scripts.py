@@ -1,6 +1,7 @@
 """The set-up scripts, with stand-ins on PATH for the programs that would change this machine or need a GPU."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -98,3 +99,30 @@ class Scripts(unittest.TestCase):
         self.assertEqual(
             [line.split(": ")[0] for line in process.stdout.splitlines()], ["results/a.cpp:2", "results/a.cpp:3"]
         )
+
+
+class Checks(unittest.TestCase):
+    def run_in_new_folder(self, files, *command):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, text in files.items():
+                Path(folder, name).write_text(text)
+            return subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=False)
+
+    @unittest.skipUnless(shutil.which("ctags-universal"), "needs universal-ctags")
+    def test_a_type_or_inline_function_that_two_files_define_is_found(self):
+        files = {
+            "a.hpp": "namespace n { class A { struct In {}; }; inline int f(int x) { return x; } struct B {}; }",
+            "b.cuh": "namespace n { inline int f(int x) { return -x; } inline int f(char x) { return x; } class B; }",
+            "c.cu": "namespace n { struct A { int i; }; namespace { struct B {}; } struct C { struct In {}; }; }",
+        }
+        process = self.run_in_new_folder(files, ROOT / "tools/check_definitions.py", *files)
+        expected = ["n::A is defined in a.hpp and c.cu", "n::f(int x) is defined in a.hpp and b.cuh"]
+        self.assertEqual((process.returncode, sorted(process.stdout.splitlines())), (1, expected))
+
+    def test_a_group_that_is_wholly_skipped_does_not_pass(self):
+        case = "import unittest\nclass T(unittest.TestCase):\n    def test(self): {}\n"
+        skips, passes, fails = (case.format(body) for body in ("self.skipTest('no browser')", "pass", "self.fail()"))
+        for tests, exit_code in (([skips], 77), ([skips, passes], 0), ([skips, fails], 1)):
+            files = {f"test_{i}.py": text for i, text in enumerate(tests)}
+            process = self.run_in_new_folder(files, ROOT / "tests/support/run_group.py", ".")
+            self.assertEqual((process.returncode, process.stdout), (exit_code, "[  SKIPPED ] 1: no browser\n"))

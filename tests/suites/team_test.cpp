@@ -2,6 +2,7 @@
 #include "ranks/launch_environment.hpp"
 #include "suites/teams.hpp"
 #include "tests/support/device_test.hpp"
+#include "tests/support/scratch_folder.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -66,12 +67,31 @@ ON_CPU_AND_CUDA(TeamAcrossRanks);
 
 TEST_P(TeamAcrossRanks, SurvivesAHangWhileConnecting) {
   const auto failure = attempt(kShortTimeout, [&] {
-    // On a GPU this takes NCCL's id, so that the others get as far as ncclCommInitRank.
+    // On a GPU this takes NCCL's id, so that the others get as far as its set-up.
     if (is_last() && device().info().is_gpu()) std::ignore = team().group().from_first_rank({});
     if (is_last()) team().stall();
     team().communicator();
   });
   expect_recovery(failure, "the collective hung", nullptr);
+}
+
+/// NCCL reads its topology file after the ranks have found each other, and the others then wait for the last.
+class NcclAcrossRanks : public TeamAcrossRanks {};
+
+INSTANTIATE_TEST_SUITE_P(On, NcclAcrossRanks, testing::Values("cuda"), device_name);
+
+TEST_P(NcclAcrossRanks, SurvivesARankThatFailsItsSetUpAfterBootstrap) {
+  const ScratchFolder scratch;
+  scratch.write("topology.xml", "<system version=\"1\"></cpu>");
+  for (int round = 0; round < 3; ++round) {
+    if (is_last()) setenv("NCCL_TOPO_FILE", (scratch.path() / "topology.xml").c_str(), 1);
+    const auto failure = attempt(kLongTimeout, [&] { team().communicator(); });
+    unsetenv("NCCL_TOPO_FILE");
+    EXPECT_TRUE(team().is_broken());
+    EXPECT_TRUE(mentions(failure.value_or(Failure{}).reason, "rank " + std::to_string(world_.size() - 1) + " on "));
+    team().wind_up(nullptr);
+  }
+  team().wind_up(expect_right_sums());
 }
 
 TEST_P(TeamAcrossRanks, SurvivesAHangInTheFirstCollective) {

@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/errors.hpp"
+#include "core/text.hpp"
 #include "kernels/array.hpp"
 #include "kernels/backends.hpp"
 #include "ranks/group.hpp"
@@ -27,14 +28,12 @@ class DeviceTest : public testing::TestWithParam<std::string> {
 
   Device& device() { return *device_; }
 
-  /// A GPU before compute capability 8.9 cannot, and tests leave out what needs it.
-  bool multiplies_fp8() {
-    try {
-      device().prepare(Project{{kFp8, 1, 16}, {.in_fp8 = true}});
-      return true;
-    } catch (const Unsupported&) {
-      return false;
-    }
+  /// A GPU before compute capability 8.9 cannot. A test goes on without what needs it, and then counts as skipped.
+  bool multiplies_fp8(double least_capability = 8.9) {
+    const DeviceInfo& info = device().info();
+    if (!info.is_gpu() || parse_finite(info.details.at("compute_capability")) >= least_capability) return true;
+    [] { GTEST_SKIP() << "this GPU is too old for the cases in FP8"; }();
+    return false;
   }
 
   Array<float> random_floats(uint64_t key, int count, float deviation = 1) {

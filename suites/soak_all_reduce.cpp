@@ -1,4 +1,4 @@
-#include "suites/soak_exchange.hpp"
+#include "suites/soak_all_reduce.hpp"
 
 #include "kernels/health/sweeps.hpp"
 
@@ -12,7 +12,7 @@ uint64_t weight_of(int member) { return 1 + member % kMostWeight; }
 
 }  // namespace
 
-Exchange::Exchange(int64_t bytes, const Bench& bench, Team& team)
+SoakAllReduce::SoakAllReduce(int64_t bytes, const Bench& bench, Team& team)
     : terms_(bench.device, bytes / int64_t{sizeof(float)}),
       sums_(bench.device, terms_.size()),
       tally_(bench.device, sums_.range()),
@@ -37,7 +37,7 @@ Exchange::Exchange(int64_t bytes, const Bench& bench, Team& team)
   tally_.expect(health::digest_on_host({sums.data(), sums_.bytes()}));
 }
 
-void Exchange::launch() {
+void SoakAllReduce::launch() {
   all_reduce_();
   tally_.add();
 }

@@ -7,9 +7,9 @@ namespace rankbench {
 
 /// The soak's all-reduce. Its terms are whole numbers whose sums f32 holds exactly, so that every bit of every result
 /// is known, whatever the order of additions.
-class Exchange {
+class SoakAllReduce {
  public:
-  Exchange(int64_t bytes, const Bench& bench, Team& team);
+  SoakAllReduce(int64_t bytes, const Bench& bench, Team& team);
 
   /// Enqueues one.
   void launch();
