@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "acceptance/case_names.hpp"
-#include "acceptance/catalogue.hpp"
 #include "core/text.hpp"
 #include "results/report/report.hpp"
 
@@ -75,27 +74,22 @@ std::string exactly(const std::string& name) {
   return pattern + "$";
 }
 
-/// The flags without which a filter would not reach the case.
-std::string shape_flags(const Record& record) {
-  static const std::vector<std::string> kUsual = case_names({});
-  const std::vector<std::string> pieces = split(record.name, '/');
-  if (std::ranges::count(kUsual, record.name) > 0 || pieces.size() < 3) return "";
-  const std::string& suite = record.suite;
-  if (suite == "gemm" || suite == "layouts") return " --gemm-shapes " + shell_word(pieces[2]);
-  if (suite == "stack") return " --stack-shapes " + shell_word(pieces[2]);
-  if (suite == "attention") return " --all-shapes";
-  if (suite == "grouped_gemm") return " --all-shapes --recipes " + shell_word(pieces[1]);
-  if (suite == "moe" && pieces[1] == "router") return " --moe-shapes " + shell_word(pieces[2] + "x256");  // any width
-  if (suite == "moe")
-    return fmt::format(" --moe-shapes {} --moe-formats {}", shell_word(pieces[2]), shell_word(pieces[1]));
-  if (!record.params.values.contains("rows")) return "";
-  const int64_t tokens = record.params.integer("tokens");
-  return fmt::format(" --shapes {}x{}{}", record.params.integer("rows"), record.params.integer("cols"),
-                     tokens > 1 ? fmt::format(" --tokens {}", tokens) : "");
+/// Those of these flags that the run was given, each with a blank before it.
+std::string given_flags(const Run& run, const std::vector<std::string>& names) {
+  const std::vector<std::string>& command = run.info.command;
+  std::string flags;
+  for (size_t i = 0; i < command.size(); ++i) {
+    if (std::ranges::count(names, command[i].substr(0, command[i].find('='))) == 0) continue;
+    flags += " " + shell_word(command[i]);
+    if (command[i].find('=') == std::string::npos && i + 1 < command.size() && !command[i + 1].starts_with("--"))
+      flags += " " + shell_word(command[++i]);
+  }
+  return flags;
 }
 
 /// For `run`, all but the suites and the filter.
-std::string arguments_for(const Record& record) {
+std::string arguments_for(const Evidence& evidence) {
+  const Record& record = evidence.record();
   const Params& params = record.params;
   const std::vector<std::string> pieces = split(record.name, '/');
   if (is_collective(record.name) && pieces.size() >= 4) {
@@ -109,12 +103,17 @@ std::string arguments_for(const Record& record) {
     return fmt::format("collective {0} -b {1} -e {1}{2}", shell_word(pieces[1]), shell_word(pieces[3]), flags);
   }
   if (is_soak(record.name)) return fmt::format("accept --soak {:g}s", std::max(std::ceil(seconds_of(record)), 1.0));
-  std::string flags = shape_flags(record);
-  if (!params.text("model").empty()) {
-    flags = fmt::format(" --model {} --arms {} --batch {} --context {}", shell_word(params.text("model")),
-                        shell_word(params.text("arm")), params.integer("batch"), params.integer("context"));
+  const Run& run = *evidence.source->run;
+  if (params.text("model").empty()) {
+    // Without these a filter would not reach the case, or it would have other data.
+    return "run" + given_flags(run, {"--shapes", "--formats", "--tokens", "--moe-shapes", "--moe-formats", "--recipes",
+                                     "--gemm-shapes", "--stack-shapes", "--providers", "--all-shapes", "--seed"});
   }
-  return "run" + flags;
+  const std::string model = given_flags(run, {"--model"});  // A case has a model's name, and not its path.
+  return fmt::format("run{} --arms {} --batch {} --context {}{}",
+                     model.empty() ? " --model " + shell_word(params.text("model")) : model,
+                     shell_word(params.text("arm")), params.integer("batch"), params.integer("context"),
+                     given_flags(run, {"--steps", "--seed"}));
 }
 
 /// The settings that decide which path NCCL takes, and so which limit applies.
@@ -195,7 +194,7 @@ std::string retest_command(const std::vector<Retest>& retests, const History& hi
   constexpr size_t kMostJobs = 6;  // The verdict after these gives the next.
   std::vector<Job> jobs;
   for (const Retest& retest : retests) {
-    const Job own{retest.evidence, arguments_for(retest.evidence->record())};
+    const Job own{retest.evidence, arguments_for(*retest.evidence)};
     const Ranks& ranks = retest.evidence->ranks;
     auto job = std::ranges::find_if(jobs, [&](const Job& other) {
       return other.arguments == own.arguments && other.takes_own_gpus() == own.takes_own_gpus() &&

@@ -26,15 +26,22 @@ class PrecisionSuites : public DeviceTest {
     return records;
   }
 
-  /// Only a GPU may skip, and only GEMMs that are not BF16.
+  /// By cuBLASLt's manual, and not by what the code under test says of itself.
+  bool is_beyond_gpu(const Record& record) {
+    if (!device().info().is_gpu() || record.provider == "native") return false;
+    const double capability = parse_finite(device().info().details.at("compute_capability")).value();
+    const std::string format = record.params.text("format");
+    if (format == "bf16") return false;
+    if (format == "fp8" || format == "e5m2") return !multiplies_fp8();
+    if (format == "mxfp8" || format == "nvfp4") return capability < 10;
+    return format == "mxfp4" || capability != 9;
+  }
+
   void expect_all(const Suite& suite, Status status, size_t count) {
     const auto records = run_all(suite, status == Status::kWrong ? Drill::Kind::kCorrupt : Drill::Kind::kNone);
     EXPECT_EQ(records.size(), count);
     for (const auto& [name, record] : records) {
-      const bool may_skip =
-          device().info().is_gpu() && record.provider != "native" && record.params.text("format") != "bf16";
-      if (may_skip && record.status == Status::kSkipped) continue;
-      EXPECT_EQ(record.status, status) << name << ": " << record.reason;
+      EXPECT_EQ(record.status, is_beyond_gpu(record) ? Status::kSkipped : status) << name << ": " << record.reason;
     }
   }
 
@@ -71,9 +78,8 @@ TEST_P(PrecisionSuites, GemmsPassInEveryRecipeAndPassAndCatchDamage) {
 
 TEST_P(PrecisionSuites, GroupedGemmsCountEveryTokenOnce) {
   for (const auto& [name, record] : run_all(*grouped_gemm_suite())) {
-    if (record.status == Status::kSkipped && device().info().is_gpu() && record.params.text("format") != "bf16")
-      continue;
-    EXPECT_EQ(record.status, Status::kOk) << name << ": " << record.reason;
+    EXPECT_EQ(record.status, is_beyond_gpu(record) ? Status::kSkipped : Status::kOk) << name << ": " << record.reason;
+    if (record.status != Status::kOk) continue;
     EXPECT_EQ(record.flops, 2 * 4 * 64 * 176 * 256) << name;
   }
 }
@@ -85,6 +91,7 @@ TEST_P(PrecisionSuites, GemmLayoutsAreCheckedOrRefusedWithTheLibrarysAnswer) {
     const bool accepted = record.params.integer("algorithms") > 0;
     EXPECT_EQ(record.status, accepted ? Status::kOk : Status::kSkipped) << name << ": " << record.reason;
     EXPECT_TRUE(accepted || (record.params.text("format") == "fp8" && mentions(record.reason, "status"))) << name;
+    EXPECT_TRUE(accepted || !name.ends_with("/TN") || is_beyond_gpu(record)) << name;
   }
 }
 
