@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/collective.hpp"
+#include "core/errors.hpp"
 #include "kernels/device.hpp"
 #include "ranks/group.hpp"
 
@@ -21,6 +22,12 @@ struct CollectiveCall {
   Reduction op = Reduction::kSum;
   int root = 0;
   int factor = 1;  // of this rank's terms, in a scaled sum
+};
+
+/// The other end closed a connection, which is mostly the effect of its own failure.
+class RemoteError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
 };
 
 /// nccl-tests' -R.

@@ -61,7 +61,10 @@ ncclResult_t exchange(const CollectiveCall& call, const Member& member, int64_t 
 
 void check(ncclResult_t result, const char* action) {
   if (result == ncclSuccess) return;
-  throw DeviceError(fmt::format("NCCL, {}: {}. {}", action, ncclGetErrorString(result), ncclGetLastError(nullptr)));
+  const std::string message =
+      fmt::format("NCCL, {}: {}. {}", action, ncclGetErrorString(result), ncclGetLastError(nullptr));
+  if (result == ncclRemoteError) throw RemoteError(message);
+  throw DeviceError(message);
 }
 
 void require_support(const CollectiveCall& call, const DeviceInfo& gpu) {

@@ -48,12 +48,14 @@ std::optional<Failure> Team::attempt(Watchdog& watchdog, const std::string& doin
   if (members_.size() > 1 && kind != Step::kLocal)
     watched.emplace(watchdog, ranks_.front(), connection_, group_.breaker());
   std::optional<Failure> own;
+  bool is_remote = false;
   try {
     step();
   } catch (const Unsupported& error) {
     own = Failure{Status::kSkipped, error.what()};
   } catch (const std::exception& error) {
     own = Failure{Status::kError, fmt::format("while {}: {}", doing, error.what())};
+    is_remote = dynamic_cast<const RemoteError*>(&error) != nullptr;
   }
   if (!watched) return share(own);
 
@@ -64,7 +66,8 @@ std::optional<Failure> Team::attempt(Watchdog& watchdog, const std::string& doin
   const std::optional<Interruption> interruption = breaker.poll();
   breaker.trip({"another member's work was called off"});
   hangs_in_a_row_ = members_.any(interruption && interruption->by_deadline) ? hangs_in_a_row_ + 1 : 0;
-  if (auto cause = share(own)) return cause;
+  if (auto cause = share(is_remote ? std::nullopt : own)) return cause;
+  if (auto effect = share(own)) return effect;
   const auto reason = members_.first(interruption ? std::optional(interruption->reason) : std::nullopt);
   return Failure{Status::kError, fmt::format("while {}: {}", doing, reason.value_or(""))};
 }

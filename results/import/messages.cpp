@@ -29,13 +29,15 @@ bool is_failure(const std::string& message) {
 }
 
 std::string complaint_in(const std::string& message, int line_number) {
-  std::vector<std::string> words = split(lower_case(message), ' ');
+  const std::string lower = lower_case(message);
+  if (is_trace(message) || lower.find("nccl info") != std::string::npos) return "";
+  std::vector<std::string> words = split(lower, ' ');
   // A setting such as NCCL_ASYNC_ERROR_HANDLING=1 is no complaint.
   std::erase_if(words, [](const std::string& word) { return word.find('=') != std::string::npos; });
   const std::string text = join(words, " ");
   const std::string_view sign =
       first_in(text, {"nccl warn", "segmentation fault", "killed", "signal", "failure", "error"});
-  if (sign.empty() || is_trace(message) || !first_in(text, {"nccl info"}).empty()) return "";
+  if (sign.empty()) return "";
   const bool is_known =
       !first_in(text, {"nccl warn", "srun: error", "slurmstepd: error", " noticed that process "}).empty();
   return is_known ? hide_secrets(message) : fmt::format("line {} says '{}'", line_number, sign);

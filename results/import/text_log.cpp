@@ -219,6 +219,7 @@ class Streams {
       return !present_->label().empty() && (!names_a_rank(present_->label()) || by_label_.size() > 1) &&
              names_a_rank(plain.label) == names_a_rank(present_->label()) && !present_->has_host_in(plain.text);
     }
+    if (plain.text.find('#') == std::string::npos) return false;
     const std::optional<Part> opening = opening_in(split_line(plain.text, {}).comment);
     return opening && present_->would_start_anew(*opening);
   }

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "core/units.hpp"
+#include "kernels/inventory.hpp"
 #include "suites/case_run.hpp"
 #include "suites/digest_repeats.hpp"
 #include "suites/plan.hpp"
@@ -54,6 +55,22 @@ TEST_P(HealthSuites, ThePatternTestTakesNineTenthsAndFindsABitInTheLastWord) {
   EXPECT_EQ(damaged.status, Status::kWrong);
   EXPECT_TRUE(mentions(damaged.reason, "1 64-bit word read back wrong"));
   EXPECT_TRUE(mentions(damaged.reason, "offset " + std::to_string(18 * kMiB - 8)));
+}
+
+/// When work on the tensor cores ends, an H100's clock overshoots its greatest by up to 6% for a moment.
+TEST_P(HealthSuites, TheClockIsThatOfTheSamples) {
+  options_.kernels.gemm_shapes = {{8, 5760, 2880}};
+  options_.kernels.recipes = {"bf16"};
+  options_.trials = 21;
+  const bool on_gpu = device().info().is_gpu();
+  const Record record = run_on(device(), *gemm_suite(), gemm_suite()->cases(options_, {on_gpu}).front());
+  ASSERT_EQ(record.metric("sm_clock_hz").has_value(), on_gpu) << record.reason;
+  if (!on_gpu) return;
+  RankInfo rank{.device = device().info()};
+  take_inventory(rank);
+  const double most = 1e6 * std::stod(rank.inventory.at("max_sm_clock"));
+  EXPECT_LT(*record.metric("sm_clock_hz"), 1.005 * most) << record.name;
+  EXPECT_GT(*record.metric("sm_clock_hz"), 0.2 * most);
 }
 
 TEST_P(HealthSuites, DigestsRepeatAndShowABitThatTheSampledCheckMisses) {

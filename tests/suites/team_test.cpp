@@ -128,6 +128,15 @@ TEST_P(TeamAcrossRanks, AnErrorOnOneRankFreesTheOthersWithoutADeadline) {
   }
 }
 
+TEST_P(TeamAcrossRanks, NamesTheRankThatFailedAndNotOneThatLostItsConnection) {
+  const auto failure = attempt(kLongTimeout, [&] {
+    world_.barrier();
+    if (is_last()) throw DeviceError("no NVLS");
+    throw RemoteError("closed by its peer");
+  });
+  expect_recovery(failure, "no NVLS", nullptr);
+}
+
 TEST_P(TeamAcrossRanks, AGroupWithAMigSliceIsSkipped) {
   Teams teams(world_, std::vector<int>(world_.size()), device(), {1});
   const Failure obstacle = teams.of_size(world_.size()).obstacle().value_or(Failure{});
