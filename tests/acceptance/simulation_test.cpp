@@ -1,4 +1,4 @@
-// The real schedule and verdict on fleets of 2 to 512 nodes. RANKBENCH_SIMULATIONS=200 makes it the full 200 trials.
+// The real schedule and verdict on fleets of 2 to 512 nodes. RANKBENCH_SIMULATIONS multiplies the trials.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
@@ -157,6 +157,15 @@ TEST(Simulation, WhatMostNodesShareIsTheFleetsAndHidesNothing) {
     std::vector<Fault> faults;
     if (nodes >= 8)
       faults.push_back({other, {static_cast<int>(random() % (nodes * kGpus))}, draw_speed(other, random)});
+    // A node whose fabric a bad GPU may have slowed has no vote. If the rest then tie, each bad one is its own fault.
+    const int sharing = static_cast<int>(shared.ranks.size()) / kGpus;
+    if (!faults.empty() && shared.part == Part::kNvlink && 2 * sharing - 1 == nodes &&
+        std::ranges::count(shared.ranks, faults[0].ranks[0]) > 0) {
+      for (auto first = shared.ranks.begin(); first != shared.ranks.end(); first += kGpus)
+        faults.push_back({shared.part, {first, first + kGpus}, shared.speed});
+      score.add(nodes, trial, faults);
+      continue;
+    }
     score.add(nodes, trial, faults, shared);
   }
   score.check();
