@@ -41,7 +41,7 @@ bool is_specialised(const std::string& name) {
     }
     return names;
   }();
-  return kNames.contains(name);
+  return kNames.contains(name) || name.ends_with("/w8a8") || name.ends_with("/nccl");
 }
 
 }  // namespace rankbench::acceptance

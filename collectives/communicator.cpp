@@ -31,8 +31,14 @@ Launch Communicator::prepare(const CollectiveCall& /*call*/) {
 }
 
 std::unique_ptr<Communicator> open_communicator(const Group& group, Device& device) {
-  if (group.size() == 1) return std::make_unique<LocalCommunicator>(device, [] {});
+  if (group.size() == 1) return open_local(device);
   return device.info().is_gpu() ? open_nccl(group, device) : open_mpi(group);
+}
+
+const char* library_name(bool on_gpus) { return on_gpus ? "nccl" : "mpi"; }
+
+std::unique_ptr<Communicator> open_local(Device& device) {
+  return std::make_unique<LocalCommunicator>(device, [] {});
 }
 
 std::unique_ptr<Communicator> open_disconnected(Device& device) {

@@ -45,6 +45,10 @@ class Communicator {
   /// In place: each member's bytes are already at its own position in `buffer`.
   virtual Launch all_gather(void* buffer, int64_t bytes_each) = 0;
 
+  /// An operation and the all-reduce of the stream that it writes, in the same kernels. Empty where they must run
+  /// apart.
+  virtual Launch fuse_all_reduce(const StreamWriter& /*writer*/) { return {}; }
+
   /// Throws Unsupported for what the library cannot do. An average of floats sums terms that were each multiplied by
   /// 1 / ranks, rounded to their type.
   virtual Launch prepare(const CollectiveCall& call);
@@ -64,7 +68,13 @@ class Communicator {
 /// NCCL on GPUs, MPI on CPUs; a group of one has nothing to send. Every member must call it.
 std::unique_ptr<Communicator> open_communicator(const Group& group, Device& device);
 
-/// For timing a shard alone: moves no data, but holds back the next kernel as a real collective does.
+/// "nccl" or "mpi".
+const char* library_name(bool on_gpus);
+
+/// Launches nothing in a collective's place.
+std::unique_ptr<Communicator> open_local(Device& device);
+
+/// For timing a shard alone: moves no data, but holds back the next kernel as the library's collectives do.
 std::unique_ptr<Communicator> open_disconnected(Device& device);
 
 /// Makes NCCL take ranks on one GPU for separate hosts, which it refuses to run otherwise. Call before NCCL starts.

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,6 +32,12 @@ const char* name_of(Collective collective);
 
 /// Takes "all_reduce", "all_reduce_perf", "AllReduce" and "all-reduce" alike.
 std::optional<Collective> find_collective(std::string_view name);
+
+/// How many collectives there are of each size in bytes. An all-gather counts as an all-reduce of its result's size.
+using Traffic = std::map<int64_t, int>;
+
+/// The provider of our own all-reduce, beside "nccl" and "mpi".
+constexpr const char* kPeerProvider = "peer";
 
 bool is_reduction(Collective collective);
 bool has_root(Collective collective);

@@ -1,5 +1,8 @@
 #include "decode/footprint.hpp"
 
+#include <algorithm>
+
+#include "collectives/providers.hpp"
 #include "core/units.hpp"
 #include "decode/prefill.hpp"
 
@@ -8,7 +11,6 @@ namespace {
 
 constexpr int64_t kGpuFixedBytes = 256 * kMiB;  // staging, cuBLASLt, graphs, split sums
 constexpr int64_t kCpuFixedBytes = 64 * kMiB;
-constexpr int64_t kNcclBytes = 768 * kMiB;
 constexpr int64_t kGpuBytesALayer = 6 * kMiB;  // four matrices, each rounded up to 2 MiB, and attention's splits
 
 /// A last, shorter pass has buffers of its own.
@@ -57,6 +59,15 @@ Footprint footprint_of(const DecodeSpec& spec) {
   return sum;
 }
 
+int64_t cache_bytes_read(const DecodeSpec& spec, int position) {
+  int64_t positions = 0;
+  for (int layer = 0; layer < spec.model.layers; ++layer) {
+    const int window = spec.model.window_of(layer);
+    positions += window > 0 ? std::min(window - 1, position) : position;
+  }
+  return 2 * positions * spec.batch * spec.shard.kv_heads.count * kBf16.row_bytes(spec.model.head_dim);
+}
+
 int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu) {
   const Model& model = spec.model;
   const Shard& shard = spec.shard;
@@ -69,7 +80,8 @@ int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu) {
       phase == Phase::kPrefill && spec.arm.precision == kMxfp4 ? int64_t{6} * model.hidden * shard.mlp_width : 0;
   const int64_t rotation = int64_t{4} * spec.capacity * model.head_dim;
   const int64_t fixed =
-      on_gpu ? kGpuFixedBytes + model.layers * kGpuBytesALayer + (shard.degree > 1 ? kNcclBytes : 0) : kCpuFixedBytes;
+      on_gpu ? kGpuFixedBytes + model.layers * kGpuBytesALayer + providers_workspace_bytes(shard.degree, !spec.arm.nccl)
+             : kCpuFixedBytes;
   return fixed + activations + expanded + rotation + padding_bytes(spec);
 }
 

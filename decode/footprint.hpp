@@ -19,6 +19,9 @@ struct Footprint {
 
 Footprint footprint_of(const DecodeSpec& spec);
 
+/// The cached keys and values that a step at this position attends to.
+int64_t cache_bytes_read(const DecodeSpec& spec, int position);
+
 /// At least the memory that a phase takes beyond its weights and KV cache: activations, staging, libraries and padding.
 int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu);
 

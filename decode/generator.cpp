@@ -18,17 +18,17 @@ Generator::Generator(Device& device, DecodeSpec spec, std::shared_ptr<const Shar
       prefill_(decoder_, prompt),
       rendezvous_(device, std::vector{0.0F}) {}
 
-Check Generator::check(const Group& shards, Communicator& communicator) const {
-  const Check prompt = check_step(decoder_.state(), shards, prefill_.trace(communicator));
-  const Check step = check_step(decoder_.state(), shards, decoder_.trace_step(communicator));
+Check Generator::check(const Group& shards, const Communicators& communicators) const {
+  const Check prompt = check_step(decoder_.state(), shards, prefill_.trace(communicators.prompt));
+  const Check step = check_step(decoder_.state(), shards, decoder_.trace_step(communicators.step));
   return prompt.passed() ? step : prompt;
 }
 
-Generation Generator::run(Communicator& communicator, const std::vector<int32_t>& stop_tokens) const {
+Generation Generator::run(const Communicators& communicators, const std::vector<int32_t>& stop_tokens) const {
   using Clock = std::chrono::steady_clock;
   Device& device = decoder_.state().device;
-  const Launch read_prompt = prefill_.run(communicator);
-  const Launch step = decoder_.record_step(communicator);
+  const Launch read_prompt = prefill_.run(communicators.prompt);
+  const Launch step = decoder_.record_step(communicators.step);
   // A GPU loads kernels, and plans a long prompt's expert GEMMs, when it first meets their shapes.
   if (device.info().is_gpu()) in_sequence({read_prompt, step})();
 
@@ -39,7 +39,7 @@ Generation Generator::run(Communicator& communicator, const std::vector<int32_t>
     generation.stopped = std::ranges::find(stop_tokens, generation.tokens.back()) != stop_tokens.end();
   };
   // So that no shard's time includes waiting for another to get ready.
-  const Launch meet = communicator.all_reduce(rendezvous_.data(), rendezvous_.data(), 1, kF32);
+  const Launch meet = communicators.prompt.all_reduce(rendezvous_.data(), rendezvous_.data(), 1, kF32);
   meet();
   device.synchronize();
 

@@ -23,11 +23,19 @@ class Generator {
   Generator(Device& device, DecodeSpec spec, std::shared_ptr<const ShardWeights> weights,
             const std::vector<int32_t>& prompt);
 
+  /// The prompt's all-reduces are large, and a step's small.
+  struct Communicators {
+    Communicator& prompt;
+    Communicator& step;
+  };
+
+  [[nodiscard]] Traffic step_traffic() const { return traffic_of(decoder_.spec(), {{1, 1}}); }
+
   /// The prefill and one step against fp64, as `check_step` has it.
-  Check check(const Group& shards, Communicator& communicator) const;
+  Check check(const Group& shards, const Communicators& communicators) const;
 
   /// Times are the host's, and end when it has the token.
-  Generation run(Communicator& communicator, const std::vector<int32_t>& stop_tokens) const;
+  Generation run(const Communicators& communicators, const std::vector<int32_t>& stop_tokens) const;
 
  private:
   Decoder decoder_;

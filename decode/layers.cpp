@@ -55,7 +55,7 @@ Layers::Layer Layers::prepare_layer(int index) const {
     mlp.router = {model.experts,         model.top_k,     model.renormalise,
                   router_logits_.data(), choices_.data(), state_.times_chosen.data() + int64_t{index} * model.experts};
   }
-  layer.mlp = device.prepare(mlp);
+  layer.mlp = {mlp, device.prepare(mlp)};
   if (model.has_experts()) {
     layer.router = device.prepare(
         Project{weights.router, inputs(weights.router, stream_, weights.mlp_gain), {.values = router_logits_.data()}});
@@ -63,7 +63,8 @@ Layers::Layer Layers::prepare_layer(int index) const {
   layer.qkv = device.prepare(
       Project{weights.qkv, inputs(weights.qkv, stream_, weights.attention_gain), {.values = qkv_.data()}});
   layer.attention = device.prepare(attention);
-  layer.output = device.prepare(Project{weights.output, inputs(weights.output, attended_, nullptr), partial_stream});
+  const Project output{weights.output, inputs(weights.output, attended_, nullptr), partial_stream};
+  layer.output = {output, device.prepare(output)};
   return layer;
 }
 
@@ -76,19 +77,25 @@ Launch Layers::sum_stream(Communicator& communicator) const {
   return communicator.all_reduce(stream_.data(), stream_.data(), stream_.size(), kBf16);
 }
 
+Launch Layers::write_and_sum(const Term& term, Communicator& communicator) const {
+  const Launch fused = communicator.fuse_all_reduce(term.writer);
+  return fused ? fused : in_sequence({term.alone, sum_stream(communicator)});
+}
+
 Launch Layers::run(Communicator& communicator, StepPart last_part) const {
   std::vector<Launch> launches;
   const auto add = [&](StepPart part, const Launch& launch) {
     if (part <= last_part) launches.push_back(launch);
   };
+  const auto end_with = [&](const Term& term) {
+    return last_part == StepPart::kAllReduce ? write_and_sum(term, communicator) : term.alone;
+  };
   for (const Layer& layer : layers_) {
     add(StepPart::kProjections, layer.qkv);
     add(StepPart::kAttention, layer.attention);
-    add(StepPart::kProjections, layer.output);
-    add(StepPart::kAllReduce, sum_stream(communicator));
+    add(StepPart::kProjections, end_with(layer.output));
     add(StepPart::kMlp, layer.router);
-    add(StepPart::kMlp, layer.mlp);
-    add(StepPart::kAllReduce, sum_stream(communicator));
+    add(StepPart::kMlp, end_with(layer.mlp));
   }
   return in_sequence(launches);
 }
@@ -128,10 +135,10 @@ void Layers::trace(Communicator& communicator, std::vector<TokenTrace>& tokens, 
   for (size_t index = 0; index < layers_.size(); ++index) {
     const Layer& layer = layers_[index];
     for (TokenTrace& token : tokens) token.layers.emplace_back();
-    change_stream(&LayerTrace::attention, in_sequence({layer.qkv, layer.attention, layer.output}));
+    change_stream(&LayerTrace::attention, in_sequence({layer.qkv, layer.attention, layer.output.alone}));
     layer.router();
     if (routed && imposed != nullptr) restrict_router_to(imposed->at(index));
-    change_stream(&LayerTrace::mlp, layer.mlp);
+    change_stream(&LayerTrace::mlp, layer.mlp.alone);
     note([&](const TokenTrace& token, LayerTrace& seen) {
       seen.qkv = widen(row_of(qkv_, token));
       seen.attended = widen(row_of(attended_, token));

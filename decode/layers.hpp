@@ -39,21 +39,28 @@ class Layers {
   [[nodiscard]] Launch embed(const int32_t* ids) const;
   Launch run(Communicator& communicator, StepPart last_part = StepPart::kAllReduce) const;
 
-  /// The same launches one at a time, filling in the tokens' layers. With `imposed`, the routers may choose only those
-  /// experts for the pass's first token.
+  /// The same work one launch at a time, with no all-reduce fused, filling in the tokens' layers. With `imposed`, the
+  /// routers may choose only those experts for the pass's first token.
   void trace(Communicator& communicator, std::vector<TokenTrace>& tokens, const Routes* imposed) const;
 
  private:
+  /// The end of attention or of the MLP, which an all-reduce follows.
+  struct Term {
+    StreamWriter writer;
+    Launch alone;
+  };
+
   struct Layer {
     Launch qkv;
     Launch attention;
-    Launch output;
+    Term output;
     Launch router;
-    Launch mlp;
+    Term mlp;
   };
 
   [[nodiscard]] Layer prepare_layer(int index) const;
   Launch sum_stream(Communicator& communicator) const;
+  Launch write_and_sum(const Term& term, Communicator& communicator) const;
   void restrict_router_to(const std::vector<int>& experts) const;
 
   template <class T>

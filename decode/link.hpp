@@ -6,27 +6,33 @@
 #include <string>
 #include <vector>
 
+#include "core/collective.hpp"
 #include "results/run.hpp"
 
 namespace rankbench {
 
-/// How many collectives there are of each size in bytes. An all-gather is priced as an all-reduce of its result's size.
-using Traffic = std::map<int64_t, int>;
-
-/// A table of times, or else a latency and a bandwidth.
+/// Tables of times, or else a latency and a bandwidth, which hold for any provider.
 struct LinkProfile {
   using Times = std::map<int64_t, double>;  // seconds, by bytes
 
+  struct Table {
+    std::string source;
+    std::map<int, Times> times;  // by GPUs
+  };
+
   std::string name;
-  std::string source;
-  std::map<int, Times> times;  // by GPUs
+  Table library;
+  Table peer;                     // of an all-reduce through peer memory, alone
+  int peer_calls_a_graph = 5;     // as aiconfigurator times the engines'
+  std::vector<std::string> gpus;  // the whole names of those that have this link
   double latency = 0;
   double bus_bandwidth = 0;
   bool of_cpus = false;
 
-  /// Interpolated within a table, and empty where it says too little.
-  [[nodiscard]] std::optional<double> all_reduce_seconds(int gpus, int64_t bytes) const;
-  [[nodiscard]] std::optional<double> seconds_of(const Traffic& traffic, int gpus) const;
+  [[nodiscard]] bool is_pair() const { return bus_bandwidth > 0; }
+
+  /// By one of the two tables: interpolated within it, and empty where it says too little.
+  [[nodiscard]] std::optional<double> seconds_of(const Table& table, const Traffic& traffic, int degree) const;
 };
 
 const std::vector<LinkProfile>& link_profiles();

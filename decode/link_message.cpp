@@ -5,7 +5,9 @@
 
 namespace rankbench {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkProfile, name, source, times, latency, bus_bandwidth, of_cpus)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkProfile::Table, source, times)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkProfile, name, library, peer, peer_calls_a_graph, latency, bus_bandwidth,
+                                   of_cpus)
 
 std::string serialize(const LinkProfile& link) {
   std::string bytes;

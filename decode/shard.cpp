@@ -18,13 +18,16 @@ std::vector<int> valid_degrees(const Model& model) {
   return degrees;
 }
 
+std::string why_undivided(const Model& model, int degree) {
+  const std::vector<int> degrees = valid_degrees(model);
+  if (std::ranges::count(degrees, degree) > 0) return "";
+  return fmt::format("TP{} does not divide {} ({} query heads, {} KV heads); the degrees that do are {}", degree,
+                     model.name, model.heads, model.kv_heads, fmt::join(degrees, ", "));
+}
+
 Shard shard_of(const Model& model, const Arm& arm, int index) {
   const int degree = arm.degree;
-  const std::vector<int> degrees = valid_degrees(model);
-  if (std::find(degrees.begin(), degrees.end(), degree) == degrees.end()) {
-    throw UsageError(fmt::format("TP{} does not divide {} ({} query heads, {} KV heads); the degrees that do are {}",
-                                 degree, model.name, model.heads, model.kv_heads, fmt::join(degrees, ", ")));
-  }
+  if (const std::string why = why_undivided(model, degree); !why.empty()) throw UsageError(why);
   const int width = round_up(ceil_div(model.mlp_width, degree), col_multiple(arm.precision));
   const auto first_token = [&](int shard) {
     return static_cast<int>(ceil_div<int64_t>(int64_t{model.vocabulary} * shard, degree));

@@ -28,7 +28,10 @@ struct Shard {
 
 std::vector<int> valid_degrees(const Model& model);
 
-/// Throws UsageError, listing the degrees that work, if the arm's does not divide the model.
+/// Empty if the degree divides the model; otherwise it lists those that do.
+std::string why_undivided(const Model& model, int degree);
+
+/// Throws UsageError if the arm's does not divide the model.
 Shard shard_of(const Model& model, const Arm& arm, int index);
 
 /// Prefill goes over the layers with at most this many tokens at a time, which bounds its workspace.

@@ -116,6 +116,20 @@ struct FeedForward {
   VectorOutput output;
 };
 
+/// An operation whose output is a shard's term of the next residual stream.
+using StreamWriter = std::variant<Project, FeedForward>;
+
+struct WrittenStream {
+  Bf16Bits* values;
+  int64_t count;
+};
+
+inline WrittenStream stream_of(const StreamWriter& writer) {
+  if (const auto* op = std::get_if<Project>(&writer)) return {op->output.stream, op->inputs.tokens * op->weights.rows};
+  const auto& op = std::get<FeedForward>(writer);
+  return {op.output.stream, op.inputs.tokens * op.down.rows / op.router.experts};
+}
+
 /// Where a pass over the layers starts. It lives on the device, so that one recorded step serves every token.
 struct Cursor {
   int32_t sequence;

@@ -44,7 +44,7 @@ std::vector<FlagSpec> arm_flags(const std::string& usual_arms) {
 }
 
 std::vector<FlagSpec> decode_flags() {
-  std::vector<FlagSpec> flags = arm_flags("tp1:fp8,tp2:bf16");
+  std::vector<FlagSpec> flags = arm_flags(fmt::format("{}; on CPUs {}", kDefaultGpuArms, kDefaultCpuArms));
   flags.insert(flags.begin(),
                {"model", "NAME|config.json|DIR", "the model (default gpt-oss-20b on GPUs, tiny-moe on CPUs)"});
   flags.insert(flags.end(),
@@ -57,7 +57,9 @@ std::vector<FlagSpec> decode_flags() {
 
 DecodeOptions read_decode_options(const Flags& flags, DecodeOptions options, const ReadOnce& read_once) {
   if (flags.has("arms")) options.arms = parse_arms(short_list(flags, "arms", 4 * kLongestList));
-  options.arms = with_options(options.arms, flags.has("fp8-head"), flags.has("fp8-activations"));
+  options.fp8_head = flags.has("fp8-head");
+  options.fp8_activations = flags.has("fp8-activations");
+  if (!options.arms.empty()) options.arms = with_options(options.arms, options.fp8_head, options.fp8_activations);
   if (flags.has("batch")) options.batches = read_numbers(flags, "batch", 1, kMostStreamedTokens);
   if (flags.has("context")) options.contexts = read_numbers(flags, "context", 0, kMostContext);
   options.steps = flags.integer("steps", 1, kMostSteps).value_or(options.steps);

@@ -24,7 +24,7 @@ class Server {
       : request_(request), arm_(arm), bench_(bench), team_(team) {}
 
   Reply answer(const Prompt& prompt) {
-    Reply reply{request_.model.name, arm_.name(), bench_.device.info().name, team_.ranks(), bench_.timed};
+    Reply reply{request_.model.name, arm_.name(), bench_.device.info().name, team_.ranks(), !bench_.shared};
     auto generator = std::make_shared<std::optional<Generator>>();
     const std::optional<Failure> failure = try_to_answer(prompt, *generator, reply.generation);
     team_.wind_up(std::move(generator));
@@ -44,9 +44,13 @@ class Server {
 
   std::optional<Failure> check(const Generator& generator) {
     Check result;
-    if (auto failure = attempt("checking against fp64", Team::Step::kCommunicates,
-                               [&] { result = generator.check(team_.group(), team_.communicator()); }))
-      return failure;
+    const auto choose_and_check = [&] {
+      const bool may_use_peers = arm_.degree > 1 && !arm_.nccl && bench_.machine.on_gpus;
+      for_steps_ = may_use_peers ? team_.providers().fastest(generator.step_traffic(), bench_.timed).communicator
+                                 : &team_.communicator();
+      result = generator.check(team_.group(), {team_.communicator(), *for_steps_});
+    };
+    if (auto failure = attempt("checking against fp64", Team::Step::kCommunicates, choose_and_check)) return failure;
     const std::string size = fmt::format(": relative error {:.2g}, bound {:.2g}", result.relative_error, result.bound);
     return wrong_unless(result.passed(), result.worst + (std::isfinite(result.relative_error) ? size : ""));
   }
@@ -64,8 +68,9 @@ class Server {
         });
     if (!failure && is_first) failure = check(*generator);
     if (failure) return failure;
-    failure = attempt(fmt::format("answering prompt {}", prompt.number), Team::Step::kCommunicates,
-                      [&] { generation = generator->run(team_.communicator(), request_.stop_tokens); });
+    failure = attempt(fmt::format("answering prompt {}", prompt.number), Team::Step::kCommunicates, [&] {
+      generation = generator->run({team_.communicator(), *for_steps_}, request_.stop_tokens);
+    });
     return failure ? failure : wrong_unless(generation.finite, "a logit is not finite");
   }
 
@@ -74,6 +79,7 @@ class Server {
   Bench& bench_;
   Team& team_;
   std::shared_ptr<const ShardWeights> weights_;
+  Communicator* for_steps_ = nullptr;  // the team's, and so gone after a failure, which ends the arm
 };
 
 }  // namespace

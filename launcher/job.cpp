@@ -63,6 +63,7 @@ int run_watched(const Job& job, const std::function<int(const Job&)>& body) {
 std::vector<FlagSpec> job_flags() {
   return {{"device", "auto|cuda|cpu", "auto (the default) falls back to CPUs if no rank has a GPU; cuda never does"},
           {"share-gpu", "", "let several ranks use one GPU: results are checked, but not timed"},
+          {"dry-timing", "", "on a shared GPU, also run what times each case, and drop the times"},
           {"timeout", "SECONDS", fmt::format("the deadline for each phase (default {})", kDefaultTimeout)}};
 }
 

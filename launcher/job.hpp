@@ -15,7 +15,7 @@ struct Job {
   const std::string& notice;  // what is odd about the launch, or nothing
 };
 
-/// --device, --share-gpu and --timeout.
+/// --device, --share-gpu, --dry-timing and --timeout.
 std::vector<FlagSpec> job_flags();
 
 /// Runs `body` on every rank. Rank 0 alone prints an AgreedFailure and returns an exit code other than 0, since a

@@ -54,7 +54,7 @@ std::string list_models() {
 
 std::string list_links() {
   std::vector<TableRow> rows;
-  for (const LinkProfile& link : link_profiles()) rows.push_back({"", link.name, link.source});
+  for (const LinkProfile& link : link_profiles()) rows.push_back({"", link.name, link.library.source});
   return "\nLinks:\n" + render_table("lll", rows);
 }
 

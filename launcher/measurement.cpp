@@ -15,6 +15,10 @@ std::vector<int> mig_ranks(const Placement& placement) {
   return ranks;
 }
 
+PeerSetting peer_setting(const Placement& placement) {
+  return {.sharers = std::ranges::max(placement.seats, {}, &Seat::sharers).sharers};
+}
+
 int64_t least_free_bytes(const Group& world, const SeatedRank& seated) {
   const int64_t own = seated.device->free_bytes() / seated.placement.seats[world.rank()].sharers;
   return static_cast<int64_t>(world.min(static_cast<double>(own)));
@@ -26,7 +30,8 @@ Measurement::Measurement(const Job& job, RunOptions options, Inventory inventory
     : job_(job),
       options_(std::move(options)),
       seated_(seat_ranks(job, inventory)),
-      teams_(job.world, seated_.node_of_rank, *seated_.device, mig_ranks(seated_.placement)),
+      teams_(job.world, seated_.node_of_rank, *seated_.device, mig_ranks(seated_.placement),
+             peer_setting(seated_.placement)),
       bench_{options_,
              {seated_.placement.on_gpus, job.world.size()},
              job.world,
@@ -34,7 +39,8 @@ Measurement::Measurement(const Job& job, RunOptions options, Inventory inventory
              *seated_.device,
              teams_,
              least_free_bytes(job.world, seated_),
-             !seated_.placement.shared} {}
+             !seated_.placement.shared || job.flags.has("dry-timing"),
+             seated_.placement.shared} {}
 
 Run Measurement::start_of_run(int planned_cases) const {
   std::vector<std::string> command = job_.command_line;

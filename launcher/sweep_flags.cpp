@@ -83,7 +83,7 @@ std::vector<FlagSpec> sweep_flags() {
       {"trials", "N", "times that the iterations are timed; the table has the median (default 1)"}};
   flags.push_back(floor_flag());
   for (const FlagSpec& flag : measuring_flags()) {
-    for (const char* name : {"json", "seed", "inject", "device", "share-gpu"}) {
+    for (const char* name : {"json", "seed", "inject", "device", "share-gpu", "dry-timing"}) {
       if (flag.name == name) flags.push_back(flag);
     }
   }

@@ -75,9 +75,9 @@ void describe_groups(const SweepOptions& options, const std::vector<int>& node_o
 /// A setting that could do nothing is refused, or else noted where nccl-tests' command lines have it.
 void vet_settings(const SweepOptions& options, const Bench& bench, SweepPlan& plan) {
   const Drill& drill = bench.options.drill;
-  if (!bench.timed && options.least_busbw)
+  if (bench.shared && options.least_busbw)
     throw UsageError("NCCL_TESTS_MIN_BW needs times, and ranks that share a GPU give none");
-  if (!bench.timed && options.method.checks == 0)
+  if (bench.shared && options.method.checks == 0)
     throw UsageError("ranks that share a GPU are not timed, so -c 0 leaves nothing to do");
   if (drill.kind == Drill::Kind::kCorrupt && options.method.checks == 0)
     throw UsageError("--inject corrupt needs the check that -c 0 turns off");

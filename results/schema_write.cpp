@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "results/decode_answer.hpp"
+#include "results/run_summary.hpp"
 #include "results/schema.hpp"
 #include "results/schema_fields.hpp"
 
@@ -32,15 +33,17 @@ std::string to_json(const DecodeAnswer& answer) {
                      {"speedup", gain.speedup},
                      {"basis", name_of(gain.basis)}});
   }
-  return one_line({{"model", answer.model},
-                   {"batch", answer.batch},
-                   {"context", answer.context},
-                   {"basis", name_of(answer.basis)},
-                   {"winner", or_null(answer.winner)},
-                   {"gap", or_null(answer.gap)},
-                   {"break_even_seconds", or_null(answer.break_even_seconds)},
-                   {"sentence", answer.sentence},
-                   {"gains", gains}});
+  Json json{{"model", answer.model}, {"batch", answer.batch}, {"context", answer.context}};
+  if (answer.steps) json["steps"] = *answer.steps;
+  for (const auto& [suffix, contest] : {std::pair{"", &answer.for_one_user}, {"_per_gpu", &answer.per_gpu}}) {
+    json[std::string("basis") + suffix] = name_of(contest->basis);
+    json[std::string("winner") + suffix] = or_null(contest->winner);
+    json[std::string("gap") + suffix] = or_null(contest->gap);
+  }
+  json["break_even_seconds"] = or_null(answer.break_even_seconds);
+  json["sentence"] = answer.sentence;
+  json["gains"] = gains;
+  return one_line(json);
 }
 
 template <class T>
@@ -109,7 +112,7 @@ void write_run(std::ostream& out, const Run& run) {
   out << "{\n";
   write_head(out, run, "\n");
   write_list(out, "results", run.results, "\n");
-  write_list(out, "decode", answer_decode(run.results), "\n");
+  write_list(out, "decode", answer_decode(run.results, ran_on_gpus(run)), "\n");
   out << "\n}\n";
 }
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <functional>
-#include <set>
 
+#include "core/collective.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -45,22 +45,75 @@ std::vector<std::string> describe_gains(const DecodeAnswer& answer, const std::s
     sentences.push_back(fmt::format(
         "{} alone: {}.", cause == Gain::Cause::kPrecision ? "Precision" : "More " + device + "s", join(clauses, "; ")));
   }
-  const auto has = [&](const char* name) {
-    return std::any_of(answer.arms.begin(), answer.arms.end(), [&](const ArmSummary& arm) { return arm.arm == name; });
-  };
-  if (answer.gains.empty() && has("tp2:bf16") && answer.arms.size() > 1 && !has("tp1:bf16")) {
-    sentences.push_back(
-        fmt::format("To tell what precision gives from what the second {} gives, add tp1:bf16 to --arms.", device));
-  }
   return sentences;
+}
+
+/// Advice, and the methods and sources behind the figures.
+std::set<std::string> general_notes(const DecodeAnswer& answer, const std::string& device) {
+  std::set<std::string> notes;
+  for (const ArmSummary& arm : answer.arms) {
+    const auto note = [&](const char* key, const std::string& before, const char* after) {
+      if (const std::string text = text_param(arm, key); !text.empty()) notes.insert(before + text + after);
+    };
+    if (has_real_weights(answer)) {
+      note("logit_baseline", "Logit error is against ", ", with the same tokens and routing.");
+      note("no_logit_baseline", "No logit error: ", ".");
+    }
+    note("no_peer_all_reduce", fmt::format("Where {} has no peer all-reduce, that is because ", arm.label), ".");
+    note("link_source",
+         arm.metric("loopback_seconds")
+             ? "Projected with the peer all-reduce: one shard was timed with its exchange looped back, and the wire "
+               "added; all-reduce times are "
+             : "Projected: one shard was timed alone; all-reduce times are ",
+         ".");
+  }
+  const auto has = [&](const char* name) { return std::ranges::count(answer.arms, name, &ArmSummary::arm) > 0; };
+  if (answer.gains.empty() && answer.for_one_user.gap && has("tp2:bf16") && !has("tp1:bf16"))
+    notes.insert(
+        fmt::format("To tell what precision gives from what the second {} gives, add tp1:bf16 to --arms.", device));
+  return notes;
+}
+
+std::string render_winners(const std::vector<DecodeAnswer>& answers, bool on_gpus) {
+  std::map<std::string, std::map<int64_t, std::map<int64_t, const DecodeAnswer*>>> by_model;
+  for (const DecodeAnswer& answer : answers) {
+    if (answer.arms.size() > 1) by_model[title_of_model(answer)][answer.batch][answer.context] = &answer;
+  }
+  std::string text;
+  for (const auto& [model, by_batch] : by_model) {
+    std::set<int64_t> contexts;
+    for (const auto& [batch, by_context] : by_batch) {
+      for (const auto& [context, answer] : by_context) contexts.insert(context);
+    }
+    if (by_batch.size() * contexts.size() < 2 || contexts.size() > kMostContextColumns) continue;
+    for (const auto& [question, contest] :
+         {std::pair{"fastest for one user", &DecodeAnswer::for_one_user},
+          {on_gpus ? "most tokens for each GPU" : "most tokens for each rank", &DecodeAnswer::per_gpu}}) {
+      std::vector<TableRow> rows{{""}};
+      for (const int64_t context : contexts) rows.front().push_back(fmt::format("context {}", context));
+      for (const auto& [batch, by_context] : by_batch) {
+        TableRow& row = rows.emplace_back(TableRow{fmt::format("batch {}", batch)});
+        for (const int64_t context : contexts)
+          row.push_back(by_context.contains(context) ? describe_winner(by_context.at(context)->*contest) : "-");
+      }
+      text += "\n" + render_paragraph(fmt::format("{}: the {}, by batch and context", model, question)) +
+              render_table(std::string(contexts.size() + 1, 'l'), rows);
+    }
+  }
+  return text;
 }
 
 }  // namespace
 
-std::string describe_winner(const DecodeAnswer& answer) {
-  if (!answer.gap) return "no winner";
-  if (!answer.winner) return "too close" + basis_note(answer.basis);
-  return fmt::format("{} by {}{}", label_of(*answer.winner), format_percent(*answer.gap), basis_note(answer.basis));
+std::string title_of_model(const DecodeAnswer& answer) {
+  return answer.model + (answer.steps ? fmt::format(" over {} steps", *answer.steps) : "");
+}
+
+std::string describe_winner(const Contest& contest) {
+  if (!contest.gap) return "no winner";
+  if (!contest.winner) return "too close" + basis_note(contest.basis);
+  return fmt::format("{} by {}{}", label_of(*contest.winner), contest.basis == Basis::kProjected ? "a projected " : "",
+                     format_percent(*contest.gap));
 }
 
 std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
@@ -75,87 +128,78 @@ std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
   const auto add_metric = [&](const std::string& label, const char* key, Formatter format) {
     add(label, [&](const ArmSummary& arm) { return or_dash(arm.metric(key), format); });
   };
-  add("", [](const ArmSummary& arm) {
-    const bool across_nodes = !arm.records.empty() && arm.records.front()->params.integer("nodes") > 1;
-    return fmt::format("{} ({}{})", arm.label, arm.records.empty() ? "no result" : name_of(arm.basis),
-                       across_nodes ? " across nodes" : "");
+  add("", [](const ArmSummary& arm) { return arm.label; });
+  add("basis", [](const ArmSummary& arm) -> std::string {
+    if (arm.records.empty()) return "no result";
+    return fmt::format("{}{}", name_of(arm.basis),
+                       arm.records.front()->params.integer("nodes") > 1 ? " across nodes" : "");
   });
-  add("time per token: p50, p90, p99", [](const ArmSummary& arm) -> std::string {
-    if (!arm.p50) return "-";
-    return fmt::format("{}, {}, {}", format_seconds(*arm.p50), format_seconds(*arm.p90), format_seconds(*arm.p99));
+  add("all-reduce", [](const ArmSummary& arm) {
+    const std::string provider = text_param(arm, "all_reduce");
+    return provider.empty() ? "-" : (provider == kPeerProvider ? provider : upper_case(provider));
   });
+  add("time per token, p50", [](const ArmSummary& arm) { return or_dash(arm.p50, format_seconds); });
   add_metric("  attention", "attention_seconds", format_seconds);
   add_metric("  projections", "projection_seconds", format_seconds);
   add_metric("  MLP or experts", "mlp_seconds", format_seconds);
   add_metric("  head", "head_seconds", format_seconds);
   add_metric("  all-reduce", "all_reduce_seconds", format_seconds);
+  add("p90, p99", [](const ArmSummary& arm) -> std::string {
+    return arm.p50 ? fmt::format("{}, {}", format_seconds(*arm.p90), format_seconds(*arm.p99)) : "-";
+  });
+  add("as projected from one " + device, [](const ArmSummary& arm) -> std::string {
+    const std::optional<double> projected = arm.metric("projected_seconds");
+    if (!projected || !arm.p50) return "-";
+    return fmt::format("{} ({:+.1f}%)", format_seconds(*projected), 100 * (*projected / *arm.p50 - 1));
+  });
+  add_metric("time with the exchange looped back", "loopback_seconds", format_seconds);
   add_metric("time without communication", "compute_seconds", format_seconds);
   add("time to first token", [](const ArmSummary& arm) { return or_dash(arm.first_token, format_seconds); });
   add_metric("tokens a second", "tokens_per_second", whole_number);
   add_metric("tokens a second a " + device, "tokens_per_second_per_gpu", whole_number);
   add_metric("memory a " + device, "memory_bytes", byte_count);
-  add_metric("share of the weight-read floor", "share_of_ceiling", format_percent);
+  add("share of the memory-read floor", [](const ArmSummary& arm) {
+    const std::optional<double> floor = arm.metric("floor_seconds");
+    return floor && arm.p50 ? format_percent(*floor / *arm.p50) : "-";
+  });
   add_metric("share spent communicating", "communication_share", format_percent);
-  add_metric(has_real_weights(answer) ? "logit error (its own text)" : "logit error (synthetic weights)", "logit_error",
-             format_percent);
-  add_metric("distinct experts touched a layer", "distinct_experts", whole_number);
+  // That of synthetic weights says nothing about a model's accuracy.
+  if (has_real_weights(answer)) add_metric("logit error (its own text)", "logit_error", format_percent);
+  add_metric("distinct experts a layer a step", "distinct_experts", whole_number);
   return rows;
 }
 
 std::string decode_title(const DecodeAnswer& answer, bool on_gpus) {
-  return fmt::format("{}{}, batch {}, context {}{}", answer.model, has_real_weights(answer) ? " (its own weights)" : "",
-                     answer.batch, answer.context, on_gpus ? "" : ", on CPUs");
+  return fmt::format("{}{}, batch {}, context {}{}", title_of_model(answer),
+                     has_real_weights(answer) ? " (its own weights)" : "", answer.batch, answer.context,
+                     on_gpus ? "" : ", on CPUs");
 }
 
-std::vector<std::string> decode_notes(const DecodeAnswer& answer, bool on_gpus) {
-  std::set<std::string> notes;
+std::vector<std::string> decode_notes(const DecodeAnswer& answer, bool on_gpus, std::set<std::string>& said) {
+  const std::string device = on_gpus ? "GPU" : "rank";
+  std::vector<std::string> notes;
   for (const ArmSummary& arm : answer.arms) {
-    if (arm.records.empty()) notes.insert(fmt::format("{} {}.", arm.label, arm.why_untimed));
-    if (const std::string baseline = text_param(arm, "logit_baseline"); !baseline.empty()) {
-      notes.insert(fmt::format("Logit error is against {}, with the same tokens and routing.", baseline));
-    }
-    if (const std::string why = text_param(arm, "no_logit_baseline"); !why.empty()) {
-      notes.insert(fmt::format("No logit error: {}.", why));
-    }
-    if (const std::string source = text_param(arm, "link_source"); !source.empty()) {
-      notes.insert(fmt::format("Projected: one shard was timed alone; all-reduce times are {}.", source));
-    }
+    const std::string note = fmt::format("{} {}.", arm.label, arm.why_untimed);
+    const bool is_news = arm.basis != Basis::kShared || arm.records.empty();
+    if (!arm.p50 && is_news && answer.sentence.find(note) == std::string::npos) notes.push_back(note);
   }
-  std::vector<std::string> sentences = describe_gains(answer, on_gpus ? "GPU" : "rank");
-  sentences.insert(sentences.begin(), notes.begin(), notes.end());
-  return sentences;
+  for (const std::string& note : general_notes(answer, device)) {
+    if (said.insert(note).second) notes.push_back(note);
+  }
+  std::ranges::move(describe_gains(answer, device), std::back_inserter(notes));
+  return notes;
 }
 
-std::string render_decode(const DecodeAnswer& answer, bool on_gpus) {
-  std::string text = render_paragraph("Decode: " + decode_title(answer, on_gpus));
-  text += render_table("l" + std::string(answer.arms.size(), 'r'), decode_rows(answer, on_gpus));
-  for (const std::string& note : decode_notes(answer, on_gpus)) text += render_paragraph(note);
-  return text + "\n" + render_paragraph(answer.sentence);
-}
-
-std::string render_winners(const std::vector<DecodeAnswer>& answers) {
-  std::map<std::string, std::map<int64_t, std::map<int64_t, const DecodeAnswer*>>> by_model;
-  for (const DecodeAnswer& answer : answers) {
-    if (answer.arms.size() > 1) by_model[answer.model][answer.batch][answer.context] = &answer;
-  }
+std::string render_decode(const std::vector<DecodeAnswer>& answers, bool on_gpus) {
   std::string text;
-  for (const auto& [model, by_batch] : by_model) {
-    std::set<int64_t> contexts;
-    for (const auto& [batch, by_context] : by_batch) {
-      for (const auto& [context, answer] : by_context) contexts.insert(context);
-    }
-    if (by_batch.size() * contexts.size() < 2 || contexts.size() > kMostContextColumns) continue;
-    std::vector<TableRow> rows{{""}};
-    for (const int64_t context : contexts) rows.front().push_back(fmt::format("context {}", context));
-    for (const auto& [batch, by_context] : by_batch) {
-      TableRow& row = rows.emplace_back(TableRow{fmt::format("batch {}", batch)});
-      for (const int64_t context : contexts)
-        row.push_back(by_context.contains(context) ? describe_winner(*by_context.at(context)) : "-");
-    }
-    text += "\n" + render_paragraph(fmt::format("The winner for {}, by batch and context", model)) +
-            render_table(std::string(contexts.size() + 1, 'l'), rows);
+  std::set<std::string> said;
+  for (const DecodeAnswer& answer : answers) {
+    text += "\n" + render_paragraph("Decode: " + decode_title(answer, on_gpus));
+    text += render_table("l" + std::string(answer.arms.size(), 'r'), decode_rows(answer, on_gpus));
+    for (const std::string& note : decode_notes(answer, on_gpus, said)) text += render_paragraph(note);
+    text += "\n" + render_paragraph(answer.sentence);
   }
-  return text;
+  return text + render_winners(answers, on_gpus);
 }
 
 }  // namespace rankbench

@@ -62,9 +62,7 @@ std::string render_text(const Run& run) {
   const std::vector<std::string> outcome = describe_outcome(run, cases.size(), ranks);
   text += "\n" + outcome.front() + "\n";
   for (size_t i = 1; i < outcome.size(); ++i) text += render_paragraph(outcome[i]);
-  const std::vector<DecodeAnswer> answers = answer_decode(run.results);
-  for (const DecodeAnswer& answer : answers) text += "\n" + render_decode(answer, ran_on_gpus(run));
-  return text + render_winners(answers);
+  return text + render_decode(answer_decode(run.results, ran_on_gpus(run)), ran_on_gpus(run));
 }
 
 }  // namespace rankbench

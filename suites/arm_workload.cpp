@@ -4,17 +4,23 @@
 
 #include <algorithm>
 
+#include "collectives/trial.hpp"
 #include "decode/step_check.hpp"
 #include "suites/replay.hpp"
 
 namespace rankbench {
+namespace {
+
+constexpr int kCallsOfALongGraph = 100;
+
+}  // namespace
 
 ArmWorkload::ArmWorkload(const ArmSetting& setting, Phase phase, Bench& bench, Team& team)
     : bench_(bench),
       team_(team),
       decoder_(bench.device, setting.spec, setting.weights),
       footprint_(footprint_of(setting.spec)),
-      disconnected_(open_disconnected(bench.device)),
+      local_(open_local(bench.device)),
       phase_(phase),
       link_(setting.link),
       free_bytes_before_(setting.free_bytes_before),
@@ -25,13 +31,28 @@ ArmWorkload::ArmWorkload(const ArmSetting& setting, Phase phase, Bench& bench, T
     untimed.push_back(bench.device.prepare(Evict{decoder_.ranges()}));
   }
   // So that no rank's sample includes waiting for another to arrive.
-  untimed.push_back(communicator().all_reduce(token_.data(), token_.data(), 1, kF32));
+  untimed.push_back(team.communicator().all_reduce(token_.data(), token_.data(), 1, kF32));
   between_samples_ = in_sequence(untimed);
+}
+
+void ArmWorkload::choose_all_reduce(const Traffic& traffic) {
+  const int degree = spec().shard.degree;
+  traffic_ = traffic;
+  choice_ = {&team_.communicator()};
+  if (degree == 1) return;
+  if (is_projected()) {
+    const Projection& projection = projection_.emplace(bench_.device, degree, traffic, link_, !spec().arm.nccl);
+    choice_ = {&projection.stand_in(), projection.loops_back(), projection.why_not_peer()};
+    return;
+  }
+  if (!spec().arm.nccl && bench_.machine.on_gpus) choice_ = team_.providers().fastest(traffic, bench_.timed);
+  if (link_ && team_.nodes() == 1 && bench_.timed)
+    projection_.emplace(bench_.device, degree, traffic, link_, choice_.is_peer);
 }
 
 Check ArmWorkload::check_against(StepTrace trace, const Launch& timed, bool corrupt) {
   // Beyond two GPUs NCCL need not add in the same order twice, so there the traced results stay.
-  if (team_.group().size() <= 2 || !bench_.machine.on_gpus) {
+  if (team_.group().size() <= 2 || !bench_.machine.on_gpus || choice_.is_peer) {
     decoder_.logits().fill_bytes(0xFF);
     timed();
   }
@@ -55,6 +76,15 @@ void ArmWorkload::describe(Record& record) const {
     record.metrics["peak_memory_bytes"] = static_cast<double>(free_bytes_before_ - least_free);
   }
   if (is_projected() && record.basis == Basis::kMeasured) record.basis = Basis::kProjected;
+  if (spec().shard.degree > 1) describe_all_reduce(record);
+}
+
+void ArmWorkload::describe_all_reduce(Record& record) const {
+  record.params.values["all_reduce"] = choice_.is_peer ? kPeerProvider : library_name(bench_.machine.on_gpus);
+  if (!choice_.why_not_peer.empty()) record.params.values["no_peer_all_reduce"] = choice_.why_not_peer;
+  if (!choice_.race) return;
+  record.metrics["raced_peer_seconds"] = choice_.race->peer;
+  record.metrics["raced_nccl_seconds"] = choice_.race->library;
 }
 
 std::optional<Check> ArmWorkload::recheck() {
@@ -63,27 +93,55 @@ std::optional<Check> ArmWorkload::recheck() {
   return comparison.result().passed() ? std::nullopt : std::optional(comparison.result());
 }
 
-void ArmWorkload::conclude_with(Record& record, double compute_seconds, const Traffic& traffic, int64_t tokens) const {
-  record.metrics["compute_seconds"] = compute_seconds;
+/// Returns what the link adds to the shard's time.
+std::optional<double> ArmWorkload::project(Record& record, double shard_seconds) const {
+  if (projection_->loops_back()) {
+    record.metrics["loopback_seconds"] = shard_seconds;
+    const auto commonest = std::ranges::max_element(traffic_, {}, &Traffic::value_type::second);
+    record.metrics["exchange_seconds"] =
+        seconds_alone(bench_.device, projection_->stand_in(), {{commonest->first, 1}}, kCallsOfALongGraph);
+  }
+  const std::optional<Projection::Addition> addition = projection_->addition();
+  if (!addition) return std::nullopt;
+  record.metrics["link_seconds"] = addition->seconds;
+  record.params.values["link"] = link_->name;
+  record.params.values["link_source"] = addition->source;
+  return addition->seconds;
+}
+
+double ArmWorkload::conclude_with(Record& record, const TimeWith& time_with, int64_t tokens) const {
+  const int degree = spec().shard.degree;
+  const double own = median(record.samples);
+  // The library's collectives hold back the next kernel however fast they are. Ours do not.
+  double compute = own;
+  if (choice_.is_peer) {
+    compute = time_with(*local_);
+  } else if (degree > 1 && !is_projected()) {
+    const std::unique_ptr<Communicator> disconnected = open_disconnected(bench_.device);
+    compute = time_with(*disconnected);
+  }
+  record.metrics["compute_seconds"] = compute;
+
   if (is_projected()) {
-    const auto link_seconds = link_ ? link_->seconds_of(traffic, spec().shard.degree) : std::nullopt;
-    if (!link_seconds) {
+    const std::optional<double> added = project(record, own);
+    if (!added) {
       record.samples.clear();
-      const std::string cause =
-          link_ ? fmt::format("the link has no all-reduce of {} GPUs at these sizes", spec().shard.degree)
-                : "no known link";
       if (link_) record.params.values["link_lacks_sizes"] = link_->name;
-      record.reason = cause + ": only the time without communication was measured";
-      return;
+      record.reason =
+          (link_ ? fmt::format("the link has no all-reduce of {} GPUs at these sizes", degree) : "no known link") +
+          ": only the time without communication was measured";
+      return compute;
     }
-    for (double& sample : record.samples) sample += *link_seconds;
-    record.params.values["link"] = link_->name;
-    record.params.values["link_source"] = link_->source;
+    for (double& sample : record.samples) sample += *added;
+  } else if (projection_) {
+    const double shard = choice_.is_peer ? time_with(projection_->stand_in()) : compute;
+    if (const auto added = project(record, shard)) record.metrics["projected_seconds"] = shard + *added;
   }
   const double seconds = median(record.samples);
   record.metrics["tokens_per_second"] = static_cast<double>(tokens) / seconds;
-  record.metrics["tokens_per_second_per_gpu"] = static_cast<double>(tokens) / seconds / spec().shard.degree;
-  record.metrics["communication_share"] = std::max(0.0, 1 - compute_seconds / seconds);
+  record.metrics["tokens_per_second_per_gpu"] = static_cast<double>(tokens) / seconds / degree;
+  record.metrics["communication_share"] = std::max(0.0, 1 - compute / seconds);
+  return compute;
 }
 
 }  // namespace rankbench

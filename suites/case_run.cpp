@@ -32,7 +32,7 @@ CaseRun::CaseRun(Bench& bench, const Suite& suite, const Case& item, Drill::Kind
               .ranks = team_.ranks(),
               .params = item.params,
               .attempt = item.attempt,
-              .basis = bench.timed ? Basis::kMeasured : Basis::kShared},
+              .basis = bench.timed && !bench.shared ? Basis::kMeasured : Basis::kShared},
       stopwatch_(bench.device) {
   if (item.team_size > 1 || team_.ranks().size() > 1) record_.params.values["nodes"] = team_.nodes();
   if (!item.skip_reason.empty()) {
@@ -139,6 +139,8 @@ void CaseRun::measure(double ceiling) {
 }
 
 void CaseRun::summarize_samples(double ceiling) {
+  if (work_.floor_bytes > 0 && ceiling > 0)
+    record_.metrics["floor_seconds"] = static_cast<double>(work_.floor_bytes) / ceiling;
   if (record_.samples.empty()) return;
   record_.launches_per_sample = work_.launches_per_sample;
   record_.seconds = summarize(record_.samples);
@@ -158,8 +160,8 @@ void CaseRun::summarize_samples(double ceiling) {
     record_.metrics.insert({{"ceiling", ceiling}, {"share_of_ceiling", rate / ceiling}});
 }
 
-void CaseRun::drop_times_if_failed() {
-  if (is_working()) return;
+void CaseRun::drop_unusable_times() {
+  if (is_working() && !(bench_.shared && bench_.timed)) return;
   record_.launches_per_sample = 0;
   record_.seconds.reset();
   record_.samples.clear();
@@ -167,9 +169,11 @@ void CaseRun::drop_times_if_failed() {
 }
 
 Record CaseRun::run(double ceiling, const Progress& progress) {
-  if (item_.uses_communicator)
-    phase(
-        "connecting", [&] { team_.communicator(); }, Team::Step::kConnects);
+  const auto connect = [&] {
+    team_.communicator();
+    if (item_.provider == kPeerProvider) team_.providers().peers();
+  };
+  if (item_.uses_communicator) phase("connecting", connect, Team::Step::kConnects);
   const auto note_work = [&] {
     work_ = workload_->work();
     record_.bytes = work_.bytes;
@@ -199,7 +203,7 @@ Record CaseRun::run(double ceiling, const Progress& progress) {
   }
   bench_.watchdog.enter(item_.name + ", cleaning up");
   team_.wind_up(std::move(workload_));
-  drop_times_if_failed();
+  drop_unusable_times();
   return record_;
 }
 

@@ -33,7 +33,7 @@ class CaseRun {
   void measure(double ceiling);
   void endure(double seconds, const Progress& progress);
   void summarize_samples(double ceiling);
-  void drop_times_if_failed();
+  void drop_unusable_times();
 
   Bench& bench_;
   const Suite& suite_;

@@ -6,15 +6,10 @@
 #include <algorithm>
 
 #include "core/units.hpp"
-#include "kernels/reference/reference.hpp"
 #include "suites/exchange.hpp"
-#include "suites/operands.hpp"
-#include "suites/replay.hpp"
 
 namespace rankbench {
 namespace {
-
-constexpr int64_t kMostCheckedTerms = 1 << 24;  // beyond that, a sample of the sums is checked
 
 // NCCL registers the buffers of a call that is captured in a graph, and may then choose another algorithm than it does
 // for nccl-tests, which the floors come from. Up to here a graph is kept, since it is the launch that would be timed.
@@ -29,65 +24,29 @@ int calls_a_sample(int64_t bytes, const Bench& bench) {
   return static_cast<int>(bench.timed ? std::clamp<int64_t>(sample_bytes / std::max<int64_t>(bytes, 1), 1, 100) : 1);
 }
 
-/// Full mantissas, checked within the rounding of their additions.
-class AllReduce final : public Replay {
+Exchange exchange_of(const Case& item, const Bench& bench, Team& team) {
+  const CollectiveCase wanted = collective_case_of(item.params);
+  Communicator& provider =
+      item.provider == kPeerProvider ? team.providers().peers().communicator() : team.communicator();
+  // The suite's own cases use ordinary memory, as a model's step does.
+  const auto ordinary = [&](int sizes) { return bench.device.allocate(sizes * wanted.bytes, MemoryKind::kDevice); };
+  return {wanted,
+          bench.device,
+          provider,
+          team.group(),
+          bench.options.seed,
+          {.calls = calls_a_sample(wanted.bytes, bench)},
+          item.in_main_job ? Exchange::Buffers{ordinary(1), ordinary(2)} : Exchange::Buffers{}};
+}
+
+/// Only the suite's own cases may be in a graph, so that `rankbench collective` repeats any other on the same path.
+/// The last call of the last sample is checked again.
+class TimedCollective final : public Workload {
  public:
-  AllReduce(const Params& params, const Bench& bench, Team& team)
-      : Replay(bench.device),
-        ranks_(team.group().size()),
-        count_(params.small_integer("count")),
-        terms_(random_values(bench.options.seed, "terms", count_)),
-        sums_(device(), count_),
-        token_(device(), std::vector{0.0F}) {
-    // So that no rank's sample includes waiting for another to arrive.
-    run_before_samples(team.communicator().all_reduce(token_.data(), token_.data(), 1, kF32));
-    if (sums_.bytes() > kLargestRecorded) launch_without_graphs();
-    Synthetic own = terms_;
-    own.first_row = team.group().rank();
-    own_terms_ = synthetic_array<float>(device(), kF32, own, 1, count_);
-    arrange({sums_.bytes(), 0, calls_a_sample(sums_.bytes(), bench), Limit::kLink},
-            {team.communicator().all_reduce(own_terms_.data(), sums_.data(), count_, kF32)}, {sums_.range()});
-  }
-
-  void conclude(Record& record, const Stopwatch& /*stopwatch*/) override {
-    add_rates(record, Collective::kAllReduce, ranks_);
-  }
-
- private:
-  [[nodiscard]] Check compare() const override {
-    const std::vector<float> sums = sums_.download();
-    const std::vector<int64_t> checked = reference::sample_indices(count_, kMostCheckedTerms / ranks_, terms_.key);
-    // Each of the ranks - 1 additions rounds once.
-    Comparison comparison("fp64", ranks_ * 0x1p-24);
-    std::vector<SyntheticRow> rows(ranks_);
-    for (int rank = 0; rank < ranks_; ++rank) rows[rank] = terms_.row(rank);
-    for (const int64_t index : checked) {
-      reference::Dot sum;
-      for (const SyntheticRow& row : rows) {
-        const double term = row.value(index);
-        sum = {sum.value + term, sum.magnitude + std::abs(term)};
-      }
-      comparison.add("sum", index, sums[index], sum.value, sum.magnitude);
-    }
-    require_finite(comparison, sums);
-    return comparison.result();
-  }
-
-  int ranks_;
-  int count_;
-  Synthetic terms_;  // a row a rank
-  Array<float> own_terms_;
-  Array<float> sums_;
-  Array<float> token_;
-};
-
-/// Any collective, never in a graph, so that `rankbench collective` repeats it on the same path. The last call of the
-/// last sample is checked again.
-class AnyCollective final : public Workload {
- public:
-  AnyCollective(const Params& params, const Bench& bench, Team& team)
+  TimedCollective(const Case& item, const Bench& bench, Team& team)
       : device_(bench.device),
-        exchange_(params, bench, team, {.calls = calls_a_sample(params.integer("bytes"), bench)}),
+        exchange_(exchange_of(item, bench, team)),
+        is_recorded_(item.in_main_job && exchange_.bytes() <= kLargestRecorded),
         token_(device_, std::vector{0.0F}),
         line_up_(team.communicator().all_reduce(token_.data(), token_.data(), 1, kF32)) {}
 
@@ -95,8 +54,11 @@ class AnyCollective final : public Workload {
 
   Check check(bool corrupt) override {
     for (int call = 0; call < kCallsToForgetGraphs; ++call) line_up_();
+    if (is_recorded_) exchange_.call_unchecked(0);  // a library connects at first use, which a recording cannot hold
+    early_run_ = run_of_calls(false);
+    last_run_ = run_of_calls(true);
     exchange_.reset();
-    queue_calls(true);
+    last_run_();
     return exchange_.verify(exchange_.calls(), corrupt).check;
   }
 
@@ -105,7 +67,7 @@ class AnyCollective final : public Workload {
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
     exchange_.reset();
     int left = count;
-    std::vector<double> seconds = stopwatch.time(count, line_up_, [&] { queue_calls(--left == 0); });
+    std::vector<double> seconds = stopwatch.time(count, line_up_, [&] { (--left == 0 ? last_run_ : early_run_)(); });
     for (double& sample : seconds) sample /= exchange_.calls();
     return seconds;
   }
@@ -117,21 +79,27 @@ class AnyCollective final : public Workload {
   }
 
  private:
-  void queue_calls(bool last) const {
-    for (int call = 0; call < exchange_.calls(); ++call) exchange_.call(call, last);
+  [[nodiscard]] Launch run_of_calls(bool last) const {
+    const Launch calls = [this, last] {
+      for (int call = 0; call < exchange_.calls(); ++call) exchange_.call(call, last);
+    };
+    return is_recorded_ ? device_.record({calls}) : calls;
   }
 
   Device& device_;
   Exchange exchange_;
+  bool is_recorded_;
   Array<float> token_;
-  Launch line_up_;
+  Launch line_up_;  // so that no rank's sample includes waiting for another to arrive
+  Launch early_run_;
+  Launch last_run_;
 };
 
 class CollectiveSuite final : public Suite {
  public:
   [[nodiscard]] std::string name() const override { return "collective"; }
   [[nodiscard]] std::string description() const override {
-    return "NCCL, or MPI on CPUs, over all ranks: collective/all_reduce/TYPE/BYTES";
+    return "NCCL and the peer all-reduce, or MPI on CPUs, over all ranks: collective/all_reduce/TYPE/BYTES";
   }
 
   [[nodiscard]] std::vector<Case> cases(const RunOptions& /*options*/, const Machine& machine) const override {
@@ -139,18 +107,18 @@ class CollectiveSuite final : public Suite {
     for (const int64_t bytes : {8 * kKiB, kMiB, machine.on_gpus ? 256 * kMiB : 16 * kMiB}) {
       cases.push_back(
           {.name = fmt::format("collective/all_reduce/f32/{}", bytes),
-           .provider = machine.on_gpus ? "nccl" : "mpi",
+           .provider = library_name(machine.on_gpus),
            .params = {{{"collective", "all_reduce"}, {"type", "f32"}, {"bytes", bytes}, {"count", bytes / 4}}},
            .team_size = machine.world_size,
            .wants_ceiling = false,
            .skip_reason = machine.world_size == 1 ? "an all-reduce needs two or more ranks" : ""});
+      if (machine.on_gpus) cases.emplace_back(Case(cases.back())).provider = kPeerProvider;
     }
     return cases;
   }
 
   std::unique_ptr<Workload> build(const Case& item, Bench& bench, Team& team) const override {
-    if (item.params.values.contains("in_place")) return std::make_unique<AnyCollective>(item.params, bench, team);
-    return std::make_unique<AllReduce>(item.params, bench, team);
+    return std::make_unique<TimedCollective>(item, bench, team);
   }
 };
 

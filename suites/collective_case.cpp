@@ -10,7 +10,7 @@ Case collective_case(CollectiveCase wanted, const Machine& machine, Grouping gro
   wanted.type = type.name;
   wanted.bytes = size.bytes;
   Case item{.name = case_name(wanted),
-            .provider = machine.on_gpus ? "nccl" : "mpi",
+            .provider = library_name(machine.on_gpus),
             .params = {{{"collective", name_of(wanted.collective)},
                         {"type", wanted.type},
                         {"bytes", size.bytes},
@@ -35,7 +35,7 @@ CollectiveCase collective_case_of(const Params& params) {
           params.integer("bytes"),
           op.empty() ? "sum" : op,
           params.small_integer("root"),
-          std::get<bool>(params.values.at("in_place"))};
+          params.values.contains("in_place") && std::get<bool>(params.values.at("in_place"))};
 }
 
 void add_rates(Record& record, Collective collective, int ranks) {

@@ -87,7 +87,7 @@ std::optional<ArmCase> baseline_case(const Bench& bench, int context) {
 LogitBaseline make_baseline(Bench& bench, int context) {
   const std::optional<ArmCase> chosen = baseline_case(bench, context);
   if (!chosen) return {.why_none = "BF16 fits in memory at no TP degree that these ranks allow"};
-  bench.watchdog.enter("decode, the logits' baseline");
+  bench.watchdog.enter("decode, the logits' baseline", patience_to_connect(chosen->arm.degree));
   Team& team = bench.teams.of_size(chosen->arm.degree);
   const bool full = team.group().size() == chosen->arm.degree;
   const auto leader = static_cast<int>(bench.world.min(full ? team.ranks().front() : bench.machine.world_size));
@@ -141,12 +141,16 @@ class ModelSuite final : public Suite {
     const Model model = model_for(options, machine);
     const DecodeOptions& wanted = options.decode;
     std::vector<Case> cases;
-    for (const Arm& arm : wanted.arms) {
-      shard_of(model, arm, 0);  // refuses a degree that does not divide the model
+    const bool by_default = wanted.arms.empty();
+    for (const Arm& arm :
+         by_default ? default_arms(machine.on_gpus, wanted.fp8_head, wanted.fp8_activations) : wanted.arms) {
+      const std::string misfit = why_undivided(model, arm.degree);
+      if (!misfit.empty() && !by_default) throw UsageError(misfit);
       for (const int batch : wanted.batches) {
         for (const int context : wanted.contexts) {
-          if (phase_ == Phase::kDecode || context > 0)
-            cases.push_back(ArmCase{phase_, arm, batch, context}.as_case(model, wanted.steps, machine));
+          if (phase_ == Phase::kPrefill && context == 0) continue;
+          cases.emplace_back(ArmCase{phase_, arm, batch, context}.as_case(model, wanted.steps, machine)).skip_reason =
+              misfit;
         }
       }
     }
@@ -160,6 +164,7 @@ class ModelSuite final : public Suite {
     std::map<std::string, int64_t> least_needed;  // by arm
     bool any_fits = false;
     for (Case& item : selected) {
+      if (!item.skip_reason.empty()) continue;
       const ArmCase wanted = ArmCase::of(item);
       const int64_t needed = wanted.bytes(bench);
       int64_t& least = least_needed.try_emplace(wanted.arm.name(), needed).first->second;
@@ -175,6 +180,7 @@ class ModelSuite final : public Suite {
                                      format_bytes(bench.free_bytes));
     }
     if (any_fits) return;
+    if (least_needed.empty()) throw UsageError(selected.front().skip_reason);
     std::vector<std::string> shortfalls;
     shortfalls.reserve(least_needed.size());
     for (const auto& [arm, needed] : least_needed)

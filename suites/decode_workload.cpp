@@ -17,12 +17,15 @@ class DecodeWorkload final : public ArmWorkload {
 
   [[nodiscard]] Work work() const override {
     const double more_experts = experts_a_step_ - spec().model.routed_mlps();
-    return {footprint_.weight_bytes_per_token +
-                static_cast<int64_t>(more_experts * static_cast<double>(footprint_.expert_bytes)),
-            2 * footprint_.parameters_per_token * spec().batch};
+    const int64_t weights = footprint_.weight_bytes_per_token +
+                            static_cast<int64_t>(more_experts * static_cast<double>(footprint_.expert_bytes));
+    return {.bytes = weights,
+            .flops = 2 * footprint_.parameters_per_token * spec().batch,
+            .floor_bytes = weights + cache_bytes_read(spec(), spec().context + steps_ / 2)};
   }
 
   Check check(bool corrupt) override {
+    choose_all_reduce(traffic_of(spec(), {{spec().batch, 1}}));
     restart();
     const StepTrace trace = decoder_.trace_step(communicator());
     step_ = decoder_.record_step(communicator());
@@ -50,17 +53,13 @@ class DecodeWorkload final : public ArmWorkload {
   [[nodiscard]] int sample_count(int /*trials*/) const override { return steps_; }
 
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
-    static_cast<void>(decoder_.take_distinct_experts());
-    std::vector<double> seconds = time_steps(stopwatch, step_, count);
-    distinct_experts_ = decoder_.take_distinct_experts();
-    return seconds;
+    return time_steps(stopwatch, step_, count);
   }
 
   void conclude(Record& record, const Stopwatch& stopwatch) override {
-    const bool communicated = spec().shard.degree > 1 && !is_projected();
-    const double compute = communicated ? time_alone(stopwatch, StepPart::kAllReduce) : median(record.samples);
-    if (spec().model.has_experts()) record.metrics["distinct_experts"] = distinct_experts_;
-    conclude_with(record, compute, traffic_of(spec(), {{spec().batch, 1}}), spec().batch);
+    if (spec().model.has_experts()) record.metrics["distinct_experts"] = experts_a_step_;
+    const auto time_with = [&](Communicator& other) { return time_of(stopwatch, decoder_.record_step(other)); };
+    const double compute = conclude_with(record, time_with, spec().batch);
     if (bench_.options.decode.breakdown) break_down(record, stopwatch, compute);
   }
 
@@ -90,9 +89,12 @@ class DecodeWorkload final : public ArmWorkload {
     return seconds;
   }
 
+  double time_of(const Stopwatch& stopwatch, const Launch& step) {
+    return median(team_.group().max_each(time_steps(stopwatch, step, steps_)));
+  }
+
   double time_alone(const Stopwatch& stopwatch, StepPart last_part) {
-    return median(
-        team_.group().max_each(time_steps(stopwatch, decoder_.record_step(*disconnected_, last_part), steps_)));
+    return time_of(stopwatch, decoder_.record_step(*local_, last_part));
   }
 
   /// Kernels overlap, so a part has no time of its own: each is given what it adds to the parts before it.
@@ -116,7 +118,6 @@ class DecodeWorkload final : public ArmWorkload {
   double experts_a_step_;  // in each layer
   Launch step_;
   std::optional<double> logit_error_;
-  double distinct_experts_ = 0;
 };
 
 }  // namespace

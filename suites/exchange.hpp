@@ -55,6 +55,9 @@ class Exchange {
 
   [[nodiscard]] Verified verify(int calls_made, bool corrupt = false) const;
 
+  /// What the last call of a run writes, where each rank receives the whole size.
+  [[nodiscard]] MemoryRange last_output() const { return {output_of(output_slots() - 1), size_.bytes}; }
+
   void describe(Record& record) const;
 
  private:

@@ -19,7 +19,7 @@ constexpr int kMostSamples = 21;  // each is a new pattern, and takes a GPU a te
 
 int64_t bytes_to_test(const Bench& bench) {
   // Ranks that share memory allocate at the same time, so they go by their share of what was free at the start.
-  const bool is_alone = bench.machine.on_gpus && bench.timed;
+  const bool is_alone = bench.machine.on_gpus && !bench.shared;
   const auto free = static_cast<double>(is_alone ? bench.device.free_bytes() : bench.free_bytes);
   const int64_t bytes = static_cast<int64_t>(kShareOfFree * free) / kMiB * kMiB;
   if (bytes == 0) throw OutOfMemory("no memory is free to test");

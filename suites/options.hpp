@@ -7,6 +7,7 @@
 
 #include "decode/link.hpp"
 #include "decode/shard.hpp"
+#include "results/decode_answer.hpp"
 
 namespace rankbench {
 
@@ -21,11 +22,12 @@ struct Drill {
 
 constexpr int kDefaultTrials = 21;
 constexpr int kDefaultContext = 512;
-constexpr int kDefaultSteps = 128;
 
 struct DecodeOptions {
   std::optional<Model> model;  // otherwise the device's default
-  std::vector<Arm> arms{{1, kFp8}, {2, kBf16}};
+  std::vector<Arm> arms;       // if none, the device's defaults, with these two options
+  bool fp8_head = false;
+  bool fp8_activations = false;
   std::vector<int> batches{1};
   std::vector<int> contexts{kDefaultContext};
   int steps = kDefaultSteps;

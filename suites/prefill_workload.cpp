@@ -19,6 +19,7 @@ class PrefillWorkload final : public ArmWorkload {
   }
 
   Check check(bool corrupt) override {
+    choose_all_reduce(prefill_.traffic());
     const StepTrace trace = prefill_.trace(communicator());
     run_ = prefill_.run(communicator());
     Check result = check_against(trace, run_, corrupt);
@@ -35,12 +36,10 @@ class PrefillWorkload final : public ArmWorkload {
   }
 
   void conclude(Record& record, const Stopwatch& stopwatch) override {
-    std::vector<double> alone = record.samples;
-    if (spec().shard.degree > 1 && !is_projected()) {
-      alone =
-          team_.group().max_each(time_prompts(stopwatch, prefill_.run(*disconnected_), static_cast<int>(alone.size())));
-    }
-    conclude_with(record, median(alone), prefill_.traffic(), int64_t{spec().batch} * spec().context);
+    const auto time_with = [&, count = static_cast<int>(record.samples.size())](Communicator& other) {
+      return median(team_.group().max_each(time_prompts(stopwatch, prefill_.run(other), count)));
+    };
+    conclude_with(record, time_with, int64_t{spec().batch} * spec().context);
   }
 
  private:

@@ -47,7 +47,7 @@ Check Replay::check(bool corrupt) {
   for (size_t first = 0; first < turns_.size(); first += work_.launches_per_sample) {
     std::vector<Launch> launches(work_.launches_per_sample);
     for (size_t i = 0; i < launches.size(); ++i) launches[i] = turns_[(first + i) % turns_.size()];
-    samples_.push_back(uses_graphs_ ? device_.record(std::move(launches)) : in_sequence(std::move(launches)));
+    samples_.push_back(device_.record(std::move(launches)));
   }
   for (const MemoryRange& output : outputs_) device_.fill(output.start, 0xFF, output.bytes);
   for (const Launch& recorded : samples_) recorded();

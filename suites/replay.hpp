@@ -36,8 +36,6 @@ class Replay : public Workload {
     between_samples_ = device_.prepare(Evict{std::move(weights)});
   }
 
-  void launch_without_graphs() { uses_graphs_ = false; }
-
   /// Untimed.
   void run_before_samples(Launch launch) { between_samples_ = std::move(launch); }
 
@@ -58,7 +56,6 @@ class Replay : public Workload {
   std::vector<MemoryRange> outputs_;
   Launch between_samples_;
   std::vector<Launch> samples_;  // recorded; together they take every turn
-  bool uses_graphs_ = true;
   size_t next_sample_ = 0;
   uint32_t checked_checksum_ = 0;
 };

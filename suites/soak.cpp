@@ -1,8 +1,8 @@
 // GEMM and all-reduce in turns for a given time, with every output checked. Only the GEMM is timed, so a member that
 // waits for a slow one keeps its own rate.
 #include "core/units.hpp"
+#include "suites/exchange.hpp"
 #include "suites/gemm_workload.hpp"
-#include "suites/soak_all_reduce.hpp"
 #include "suites/soak_telemetry.hpp"
 
 namespace rankbench {
@@ -10,6 +10,38 @@ namespace {
 
 constexpr double kGpuSeconds = 10;
 constexpr double kCpuSeconds = 2;
+
+/// The first sums are compared with what they must be, and all later ones with the first, by their digests.
+class RepeatedAllReduce {
+ public:
+  RepeatedAllReduce(int64_t bytes, const Bench& bench, Team& team)
+      : device_(bench.device),
+        exchange_({Collective::kAllReduce, "f32", bytes}, device_, team.communicator(), team.group(),
+                  bench.options.seed, {}),
+        tally_(device_, exchange_.last_output()) {}
+
+  void run_first() {
+    exchange_.reset();
+    exchange_.call(0, true);
+    first_is_right_ = exchange_.verify(1).check.passed();
+    tally_.expect(digest_of(device_, exchange_.last_output()));
+    tally_.add();
+  }
+
+  void launch() {
+    exchange_.call(0, true);
+    tally_.add();
+  }
+
+  /// Whether all since the last call were right.
+  [[nodiscard]] bool settle() { return tally_.settle() && first_is_right_; }
+
+ private:
+  Device& device_;
+  Exchange exchange_;
+  DigestTally tally_;
+  bool first_is_right_ = false;
+};
 
 class Soak final : public Workload {
  public:
@@ -25,7 +57,7 @@ class Soak final : public Workload {
     corrupt_ = corrupt;
     gemm_.run_first();
     first_gemm_ = gemm_.computation().compare();
-    if (all_reduce_) all_reduce_->launch();
+    if (all_reduce_) all_reduce_->run_first();
     return check_for_team();
   }
 
@@ -65,7 +97,7 @@ class Soak final : public Workload {
   Repeater gemm_;
   Check first_gemm_;
   bool corrupt_ = false;
-  std::optional<SoakAllReduce> all_reduce_;
+  std::optional<RepeatedAllReduce> all_reduce_;
   std::optional<Telemetry> telemetry_;
 };
 

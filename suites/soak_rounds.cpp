@@ -39,7 +39,7 @@ void CaseRun::endure(double seconds, const Progress& progress) {
     if (record_.check) fail_unless_passed(*record_.check, "");
     if (bench_.timed) record_.samples = times.values();
     summarize_samples(0);
-    drop_times_if_failed();
+    drop_unusable_times();
   };
   const auto record_so_far = [&]() -> std::optional<Record> {
     if (!is_working()) return std::nullopt;

@@ -37,7 +37,8 @@ struct Bench {
   Device& device;
   Teams& teams;
   int64_t free_bytes = 0;  // the least that any rank has
-  bool timed = true;       // false where ranks share a GPU
+  bool timed = true;
+  bool shared = false;  // ranks share a GPU, so no time is kept, even if it is taken
 };
 
 class Suite {

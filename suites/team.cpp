@@ -14,11 +14,11 @@ constexpr int kMostHangsInARow = 2;  // each costs a whole deadline
 
 }  // namespace
 
-Team::Team(Group members, std::vector<int> ranks, int nodes, std::string obstacle, Device& device)
+Team::Team(Group members, std::vector<int> ranks, PeerSetting setting, std::string obstacle, Device& device)
     : members_(std::move(members)),
       group_(members_),
       ranks_(std::move(ranks)),
-      nodes_(nodes),
+      setting_(std::move(setting)),
       obstacle_(std::move(obstacle)),
       device_(device) {
   if (members_.size() > 1) connect();
@@ -30,10 +30,7 @@ void Team::connect() {
   group_ = members_.with_own_breaker();
 }
 
-Communicator& Team::communicator() {
-  if (!communicator_) communicator_ = open_communicator(group_, device_);
-  return *communicator_;
-}
+Providers& Team::providers() { return providers_ ? *providers_ : providers_.emplace(group_, device_, setting_); }
 
 std::optional<Failure> Team::obstacle() const {
   if (!obstacle_.empty()) return Failure{Status::kSkipped, obstacle_};
@@ -92,7 +89,7 @@ void Team::wind_up(std::shared_ptr<void> work) {
   // NCCL's abort waits for the graphs to go. MPI has none: what it abandoned may still write to the buffers.
   if (!device_.info().is_gpu()) keep_for_ever(work);
   work.reset();
-  communicator_.reset();
+  providers_.reset();
   connect();
 }
 

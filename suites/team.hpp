@@ -1,6 +1,6 @@
 #pragma once
 
-#include "collectives/communicator.hpp"
+#include "collectives/providers.hpp"
 #include "ranks/watchdog.hpp"
 #include "results/record.hpp"
 
@@ -15,15 +15,16 @@ struct Failure {
 class Team {
  public:
   /// `members` holds `ranks`. `obstacle` says why they cannot communicate, if so.
-  Team(Group members, std::vector<int> ranks, int nodes, std::string obstacle, Device& device);
+  Team(Group members, std::vector<int> ranks, PeerSetting setting, std::string obstacle, Device& device);
 
   /// For use within `attempt`, which may interrupt it.
   [[nodiscard]] const Group& group() const { return group_; }
   [[nodiscard]] const std::vector<int>& ranks() const { return ranks_; }
-  [[nodiscard]] int nodes() const { return nodes_; }
+  [[nodiscard]] int nodes() const { return setting_.nodes; }
 
   /// Opened at first use, within `attempt`.
-  Communicator& communicator();
+  Providers& providers();
+  Communicator& communicator() { return providers().library(); }
 
   /// Why no case should be tried, if so.
   [[nodiscard]] std::optional<Failure> obstacle() const;
@@ -52,10 +53,10 @@ class Team {
   Group members_;  // never interrupted
   Group group_;
   std::vector<int> ranks_;
-  int nodes_;
+  PeerSetting setting_;
   std::string obstacle_;
   Device& device_;
-  std::unique_ptr<Communicator> communicator_;
+  std::optional<Providers> providers_;
   int connection_ = 0;
   bool broken_ = false;
   int hangs_in_a_row_ = 0;

@@ -27,8 +27,10 @@ std::unique_ptr<Team> Teams::form(const Grouping& groups) const {
     return std::binary_search(mig_ranks_.begin(), mig_ranks_.end(), rank);
   });
   const bool has_slice = ranks.size() > 1 && slice != ranks.end();
+  PeerSetting peers = peers_;
+  peers.nodes = static_cast<int>(nodes.size());
   return std::make_unique<Team>(
-      world_.split(ranks.front()), ranks, static_cast<int>(nodes.size()),
+      world_.split(ranks.front()), ranks, std::move(peers),
       has_slice ? fmt::format("rank {} has a MIG slice, which NCCL cannot connect", *slice) : "", device_);
 }
 

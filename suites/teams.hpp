@@ -12,11 +12,13 @@ using Grouping = std::vector<std::vector<int>>;
 /// Keeps teams, since starting NCCL takes seconds. Every rank must make each call, and gets the team that it is in.
 class Teams {
  public:
-  /// `mig_ranks` are in order.
-  Teams(Group world, std::vector<int> node_of_rank, Device& device, std::vector<int> mig_ranks = {})
+  /// `mig_ranks` are in order. Each team sets the `nodes` of its own copy of `peers`.
+  Teams(Group world, std::vector<int> node_of_rank, Device& device, std::vector<int> mig_ranks = {},
+        PeerSetting peers = {})
       : world_(std::move(world)),
         node_of_rank_(std::move(node_of_rank)),
         mig_ranks_(std::move(mig_ranks)),
+        peers_(std::move(peers)),
         device_(device) {}
 
   /// Kept for the whole run. A rank that is left over gets a smaller team.
@@ -34,6 +36,7 @@ class Teams {
   Group world_;
   std::vector<int> node_of_rank_;
   std::vector<int> mig_ranks_;
+  PeerSetting peers_;
   Device& device_;
   std::map<int, std::unique_ptr<Team>> by_size_;
   Grouping last_groups_;

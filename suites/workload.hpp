@@ -13,6 +13,7 @@ struct Work {
   int64_t flops = 0;
   int launches_per_sample = 1;
   Limit limit = Limit::kMemory;
+  int64_t floor_bytes = 0;  // of a model's step: `bytes`, which are its weights, and the KV cache that it reads
 };
 
 /// Times launches on a device; in the `slow` drill, with a delay inside every sample.

@@ -1,5 +1,5 @@
-// A model's matrices times one token, with norm, routing, bias, activation and residual in the same kernel. Limited by
-// device memory, and by how long memory stands idle between one kernel and the next.
+// A model's matrices times one token, with norm, quantisation, routing, bias, activation, residual and all-reduce in
+// the same kernel. Limited by device memory, and by how long memory stands idle between one kernel and the next.
 //
 // A block owns up to 256 rows. One warp fetches them into a ring in shared memory, starting while earlier
 // kernels still run; eight multiply on tensor cores. To `mma`, a warp's 8 rows are 16: the two halves of a step, which
@@ -14,7 +14,12 @@ namespace {
 
 using namespace one_token;
 
-template <class Recipe, Role R>
+struct NoTurn {
+  __device__ NoTurn(const push::Channel& /*channel*/, int /*cell*/) {}
+};
+
+/// If it `Sums`, each thread all-reduces the row that it has finished. The next kernel fills its ring meanwhile.
+template <class Recipe, Role R, bool Sums>
 class Multiplier {
  public:
   __device__ explicit Multiplier(const Block<R>& block)
@@ -28,9 +33,11 @@ class Multiplier {
     const bool has_row = row < block_.count && slot < block_.summed_slots();
     RowTerms terms;
     if (!kRouted<R> && has_row) terms.load(job_.weights, block_.matrix_row(0, row));
-    const float unscale = inputs_.take(warp, thread);
+    const float unscale = inputs_.take(warp, thread, has_row ? slot : 0);
     const bool adds = kRowStep<R> == 1 && job_.output.add_to_stream && thread < block_.count;
     const Bf16Bits residual = adds ? __ldcg(job_.output.stream + block_.expert_row(thread)) : 0;
+    std::conditional_t<Sums, push::Turn<1>, NoTurn> turn{job_.channel,
+                                                         block_.expert_row(min(thread, block_.count - 1))};
     if (kRouted<R> && has_row)
       terms.load(job_.weights, block_.matrix_row(block_.control.choices[slot + block_.own_slot].expert, row));
     const float input_scale = Recipe::kSumScale * unscale * inputs_.inverse_rms();
@@ -54,9 +61,14 @@ class Multiplier {
       for (int i = 0; thread < block_.count && i < block_.summed_slots(); ++i)
         value += partials[i * plan_.most_rows * plan_.warps_across];
     }
-    if (thread < block_.count)
-      VectorOutput{job_.output.values, job_.output.stream}.store(block_.expert_row(thread),
-                                                                 value + bf16_to_float(residual));
+    if (thread >= block_.count) return;
+    value += bf16_to_float(residual);
+    if constexpr (Sums) {
+      turn.send(job_.channel, push::cell_of_value(float_to_bf16(value)));
+      job_.output.stream[block_.expert_row(thread)] = receive_sum(job_.channel, turn, float_to_bf16(value));
+    } else {
+      VectorOutput{job_.output.values, job_.output.stream}.store(block_.expert_row(thread), value);
+    }
   }
 
  private:
@@ -156,7 +168,7 @@ class Multiplier {
 };
 
 // Few enough registers to share a multiprocessor with any neighbour.
-template <class Recipe, Role R>
+template <class Recipe, Role R, bool Sums>
 __global__ void __launch_bounds__(kThreads, 3) one_token_kernel(const __grid_constant__ Job job) {
   extern __shared__ __align__(128) uint8_t shared[];
   __shared__ Control control;
@@ -168,12 +180,13 @@ __global__ void __launch_bounds__(kThreads, 3) one_token_kernel(const __grid_con
     if (threadIdx.x == 0) init_barrier(shared_address(&control.waited), 1);
     fence_before_bulk_copies();
   }
+  if (Recipe::kQuantisesInputs && warp == 0 && threadIdx.x < kMostModelTopK) control.slot_sizes[threadIdx.x] = 0;
   __syncthreads();
   const Block<R> block(job, shared, control);
   if (warp == kStreamWarps) {
     Fetcher<R>(block).run();
   } else {
-    Multiplier<Recipe, R>(block).run(warp);
+    Multiplier<Recipe, R, Sums>(block).run(warp);
   }
 }
 
@@ -185,24 +198,36 @@ Launch prepare_job(Gpu& gpu, Job job) {
       plan_stream({job.weights.format, static_cast<int>(job.weights.rows / job.router.experts), job.weights.cols,
                    kRowStep<R>, R == Role::kRoutedDown ? slots : 1, R == Role::kRoutedGateUp ? slots : 1},
                   gpu.limits());
-  if (!plan || job.inputs.tokens > 1 || job.inputs.in_fp8) return {};
+  const bool sums = job.channel.ranks > 0;
+  // Blocks that wait for those of other ranks must all be resident at once.
+  if (!plan || job.inputs.tokens > 1 || (sums && plan->blocks > gpu.limits().multiprocessors)) return {};
   job.plan = *plan;
   job.fetching = gpu.fetching_flags();
   const Grid grid{dim3(plan->blocks), dim3(kWarpLanes, kStreamWarps + 1), plan->shared_bytes};
-  return visit_recipe<Fp8HalfRecipe>(job.weights.format, [&](auto recipe) {
-    return kernel_launch(gpu, one_token_kernel<decltype(recipe), R>, grid, job);
-  });
+  const auto launch_with = [&](auto recipe) {
+    if constexpr (kRowStep<R> == 1) {
+      if (sums) return kernel_launch(gpu, one_token_kernel<decltype(recipe), R, true>, grid, job);
+    }
+    return kernel_launch(gpu, one_token_kernel<decltype(recipe), R, false>, grid, job);
+  };
+  if (!job.inputs.in_fp8) return visit_recipe<Fp8HalfRecipe>(job.weights.format, launch_with);
+  require_fp8_activations();
+  return launch_with(Fp8QuantisingRecipe{});
 }
 
 }  // namespace
 
-Launch prepare_one_token(Gpu& gpu, const Project& op) {
-  return prepare_job<Role::kPlain>(gpu, {{}, op.weights, op.inputs, op.output});
+Launch prepare_one_token(Gpu& gpu, const Project& op, const push::Channel& channel) {
+  Job job{{}, op.weights, op.inputs, op.output};
+  job.channel = channel;
+  return prepare_job<Role::kPlain>(gpu, job);
 }
 
-Launch prepare_one_token(Gpu& gpu, const FeedForward& op) {
+Launch prepare_one_token(Gpu& gpu, const FeedForward& op, const push::Channel& channel) {
   const Job gate_up{{}, op.gate_up, op.inputs, {nullptr, op.activations}, op.router, op.activation};
-  const Job down{{}, op.down, {op.activations}, op.output, op.router};
+  Job down{{}, op.down, {op.activations}, op.output, op.router};
+  down.inputs.in_fp8 = op.inputs.in_fp8;
+  down.channel = channel;
   const bool routed = op.router.logits != nullptr;
   const Launch first =
       routed ? prepare_job<Role::kRoutedGateUp>(gpu, gate_up) : prepare_job<Role::kGateUp>(gpu, gate_up);

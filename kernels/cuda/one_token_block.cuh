@@ -4,6 +4,7 @@
 #include "kernels/cuda/async_copies.cuh"
 #include "kernels/cuda/choose_experts.cuh"
 #include "kernels/cuda/stream_plan.hpp"
+#include "kernels/peer/push.hpp"
 
 namespace rankbench::cuda::one_token {
 
@@ -19,7 +20,8 @@ struct Job {
   VectorOutput output;
   Router router;
   Activation activation;
-  uint32_t* fetching;  // Gpu::fetching_flags
+  uint32_t* fetching;     // Gpu::fetching_flags
+  push::Channel channel;  // of no ranks, unless the output is to be all-reduced
 };
 
 struct Control {
@@ -29,6 +31,7 @@ struct Control {
   ExpertChoice choices[kMostModelTopK];
   alignas(16) float squares[kStreamWarps];
   alignas(16) uint32_t sizes[kStreamWarps];
+  uint32_t slot_sizes[kMostModelTopK];  // the largest of each slot's inputs, where they are quantised
 };
 
 static_assert(sizeof(Control) <= kStreamStaticBytes);

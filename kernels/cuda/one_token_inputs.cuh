@@ -1,5 +1,5 @@
-// Bringing the one-token kernel's inputs into shared memory, normed, in the type that its recipe multiplies. This is
-// where its multiplying warps wait for earlier kernels.
+// Bringing the one-token kernel's inputs into shared memory, normed and quantised, in the type that its recipe
+// multiplies. This is where its multiplying warps wait for earlier kernels.
 #pragma once
 
 #include "kernels/cuda/one_token_block.cuh"
@@ -20,8 +20,8 @@ class Inputs {
   }
 
   /// FP16 holds BF16 inputs exactly, or all that matter, if the largest is in [2^-8, 2^15). Where it is not, they are
-  /// staged again under a power of two. Returns what undoes that.
-  __device__ float take(int warp, int thread) const {
+  /// staged again under a power of two. Returns what undoes that, or the quantisation, for the products of `own_slot`.
+  __device__ float take(int warp, int thread, int own_slot) const {
     if (is_normed()) {
       stage_inputs<2, true>(warp, thread, 1);
     } else if (kRowStep<R> == 2 || plan_.input_quads <= 2 * kStreamThreads) {
@@ -30,6 +30,7 @@ class Inputs {
       stage_inputs<7, false>(warp, thread, 1);
     }
     meet<kRouted<R> ? kThreads : kStreamThreads>();
+    if constexpr (Recipe::kQuantisesInputs) return quantise(thread, own_slot);
     if (!Recipe::kHalfInputs) return 1;
     const uint32_t exponent = __reduce_max_sync(kAllLanes, block_.control.sizes[threadIdx.x % kStreamWarps]) >> 23;
     if (exponent >= 127 - 8 && exponent < 127 + 15) return 1;
@@ -53,6 +54,36 @@ class Inputs {
   }
 
  private:
+  static constexpr bool kStagesHalves = Recipe::kHalfInputs && !Recipe::kQuantisesInputs;
+
+  __device__ int slot_of(int place) const {
+    return R == Role::kRoutedDown ? __umulhi(place, plan_.inverse_slot_quads) : 0;
+  }
+
+  /// An FP8 slot is a whole number of half warps' quads, so that each half is within one.
+  __device__ void note_slot_size(int slot, uint32_t largest) const {
+    constexpr int kHalf = kWarpLanes / 2;
+    static_assert(kStepPieces * Recipe::kParts % kHalf == 0 || !Recipe::kQuantisesInputs);
+    const uint32_t size =
+        __reduce_max_sync(0xFFFFU << (threadIdx.x & kHalf), max(largest & 0xFFFF0000U, largest << 16));
+    if (threadIdx.x % kHalf == 0) atomicMax(block_.control.slot_sizes + slot, size);
+  }
+
+  /// Each thread rounds the BF16 quads that it staged to E4M3, in place.
+  __device__ float quantise(int thread, int own_slot) const {
+    const float own_scale = e4m3_scale(block_.control.slot_sizes[own_slot]);
+    const Divisor only_scale(own_scale);
+#pragma unroll 2
+    for (int place = thread; place < plan_.input_quads; place += kStreamThreads) {
+      uint4& quad = *staged(0, place);
+      const uint2 codes = quantise_quad(
+          quad, R == Role::kRoutedDown ? Divisor(e4m3_scale(block_.control.slot_sizes[slot_of(place)])) : only_scale);
+      quad = Recipe::decode({codes.x, codes.y}, 0, 0);
+    }
+    meet<kStreamThreads>();
+    return own_scale;
+  }
+
   __device__ bool is_normed() const { return R != Role::kRoutedDown && job_.inputs.norm_gain != nullptr; }
 
   /// Loads `Batch` quads at a time, which is 1 only when they are staged again. Leaves each warp's sum of squares and
@@ -77,7 +108,7 @@ class Inputs {
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
         const int place = first + i * kStreamThreads;
-        const int slot = R == Role::kRoutedDown ? __umulhi(place, plan_.inverse_slot_quads) : 0;
+        const int slot = slot_of(place);
         const int quad = place - slot * plan_.slot_input_quads;
         const bool present = place < plan_.input_quads && quad < row_quads;
         values[i] =
@@ -87,12 +118,17 @@ class Inputs {
       for (int i = 0; i < Batch; ++i) {
         if (first + i * kStreamThreads >= plan_.input_quads) break;
         if (Normed) squares += apply_gains(values[i], gains[i]);
-        if (Recipe::kHalfInputs) largest = larger_sizes(largest, values[i]);
-        staged(0, first)[i * kStreamThreads] = Recipe::kHalfInputs ? to_halves(values[i], scale) : values[i];
+        if (Recipe::kQuantisesInputs && R == Role::kRoutedDown) {
+          note_slot_size(slot_of(first + i * kStreamThreads), larger_sizes(0, values[i]));
+        } else if (Recipe::kHalfInputs) {
+          largest = larger_sizes(largest, values[i]);
+        }
+        staged(0, first)[i * kStreamThreads] = kStagesHalves ? to_halves(values[i], scale) : values[i];
       }
     }
     if (Normed) block_.control.squares[warp] = warp_sum(squares);
-    if (Recipe::kHalfInputs) block_.control.sizes[warp] = warp_largest_size(largest);
+    if (kStagesHalves) block_.control.sizes[warp] = warp_largest_size(largest);
+    if (Recipe::kQuantisesInputs && R != Role::kRoutedDown) note_slot_size(0, largest);
   }
 
   __device__ static uint4 to_halves(const uint4& values, float scale) {

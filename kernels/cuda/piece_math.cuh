@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp8.h>
 
 #include "kernels/cuda/row_layout.hpp"
 #include "kernels/formats/bit_ops.hpp"
@@ -45,6 +46,19 @@ __device__ __forceinline__ uint32_t warp_largest_size(uint32_t largest) {
   return __reduce_max_sync(0xFFFFFFFFU, max(largest & 0xFFFF0000U, largest << 16));
 }
 
+/// The E4M3 codes of eight BF16 values.
+__device__ __forceinline__ uint2 quantise_quad(const uint4& values, const Divisor& scale) {
+  const uint32_t words[] = {values.x, values.y, values.z, values.w};
+  uint32_t codes[2] = {};
+#pragma unroll
+  for (int pair = 0; pair < 4; ++pair) {
+    const float2 scaled{scale.into(Bf16::lane_weight(words, 2 * pair)),
+                        scale.into(Bf16::lane_weight(words, 2 * pair + 1))};
+    codes[pair / 2] |= uint32_t{__nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3)} << (pair % 2 * 16);
+  }
+  return {codes[0], codes[1]};
+}
+
 /// sums (16 x 8) += a * b, in PTX's fragments.
 #define RB_MMA(shape, type, sums, a, b_low, b_high)                         \
   asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type      \
@@ -60,6 +74,7 @@ struct Bf16Recipe {
   static constexpr int kParts = 1;
   static constexpr bool kScaled = false;      // whether each piece has a scale byte
   static constexpr bool kHalfInputs = false;  // FP16, and not BF16
+  static constexpr bool kQuantisesInputs = false;
   static constexpr float kSumScale = 1;
 
   __device__ static uint4 decode(const uint4& codes, uint32_t /*scale*/, int /*part*/) { return codes; }
@@ -115,7 +130,12 @@ struct Fp8HalfRecipe : Fp8Recipe {
   }
 };
 
-/// W8A8, from sm_89 on.
+/// W8A8 for one token, whose inputs are rounded to E4M3 and then held in FP16. The products are those of FP8's `mma`.
+struct Fp8QuantisingRecipe : Fp8HalfRecipe {
+  static constexpr bool kQuantisesInputs = true;
+};
+
+/// W8A8 for several tokens, from sm_89 on.
 struct Fp8InputsRecipe : Bf16Recipe {
   __device__ static void multiply(float* sums, const uint4& upper, const uint4& lower, const uint4& inputs) {
 #if __CUDA_ARCH__ >= 890

@@ -4,8 +4,9 @@
 // grouped by expert. Without experts, token, assignment and place are the same.
 #pragma once
 
-#include "kernels/cuda/gpu.hpp"
-#include "kernels/model_operations.hpp"
+#include "core/errors.hpp"
+#include "kernels/cuda/prepare.hpp"
+#include "kernels/peer/push_protocol.hpp"
 
 namespace rankbench::cuda {
 
@@ -55,9 +56,15 @@ struct Multiplication {
   [[nodiscard]] RB_HOST_DEVICE int rows() const { return static_cast<int>(weights.rows) / grouping.router.experts; }
 };
 
-// one_token.cu. Both are empty for work that the kernel cannot take.
-Launch prepare_one_token(Gpu& gpu, const Project& op);
-Launch prepare_one_token(Gpu& gpu, const FeedForward& op);
+/// Engines serve W8A16 on older GPUs, so W8A8 is not emulated there.
+inline void require_fp8_activations() {
+  if (architecture_of_kernels() < 89)
+    throw Unsupported("FP8 activations need a GPU, and a build, of compute capability 8.9 or later");
+}
+
+// one_token.cu. Both are empty for work that the kernel cannot take. With a channel, they all-reduce their output.
+Launch prepare_one_token(Gpu& gpu, const Project& op, const push::Channel& channel = {});
+Launch prepare_one_token(Gpu& gpu, const FeedForward& op, const push::Channel& channel = {});
 
 // routing.cu
 Launch prepare_grouping(Gpu& gpu, const Grouping& grouping);

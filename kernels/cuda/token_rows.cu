@@ -2,8 +2,6 @@
 //   stage     a block an assignment: norm, quantisation, and the move to its place
 //   activate  a thread for each two gates and ups of an assignment
 //   output    a thread for each four rows of a token: the sum over splits and experts, and the residual
-#include <cuda_fp8.h>
-
 #include "kernels/cuda/kernel_launch.cuh"
 #include "kernels/cuda/piece_math.cuh"
 #include "kernels/cuda/token_kernels.hpp"
@@ -17,17 +15,6 @@ constexpr int kRowsEach = 4;
 
 __device__ int place_of(const Grouping& grouping, int assignment) {
   return grouping.places != nullptr ? grouping.places[assignment] : assignment;
-}
-
-__device__ uint2 quantise_quad(const uint4& values, float scale) {
-  const uint32_t words[] = {values.x, values.y, values.z, values.w};
-  uint32_t codes[2] = {};
-#pragma unroll
-  for (int pair = 0; pair < 4; ++pair) {
-    const float2 scaled{Bf16::lane_weight(words, 2 * pair) / scale, Bf16::lane_weight(words, 2 * pair + 1) / scale};
-    codes[pair / 2] |= uint32_t{__nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3)} << (pair % 2 * 16);
-  }
-  return {codes[0], codes[1]};
 }
 
 __global__ void __launch_bounds__(kStageThreads) stage_kernel(Multiplication job, TokenInputs inputs) {
@@ -69,7 +56,7 @@ __global__ void __launch_bounds__(kStageThreads) stage_kernel(Multiplication job
   for (int quad = threadIdx.x; quad < quads; quad += kStageThreads) {
     uint4 values = row[quad];
     if (gains != nullptr) apply_gains(values, gains[quad]);
-    static_cast<uint2*>(job.inputs.values)[place * quads + quad] = quantise_quad(values, scale);
+    static_cast<uint2*>(job.inputs.values)[place * quads + quad] = quantise_quad(values, Divisor(scale));
   }
 }
 

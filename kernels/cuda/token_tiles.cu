@@ -172,11 +172,7 @@ Launch prepare_job(Gpu& gpu, const Job& job) {
   if constexpr (Groups * kMmaTokens < kMostStreamedTokens) {
     if (Groups * kMmaTokens < grouping.tile_tokens) return prepare_job<Recipe, 2 * Groups>(gpu, job);
   }
-  cudaFuncAttributes compiled{};
-  check(cudaFuncGetAttributes(&compiled, tiles_kernel<Recipe, Groups>), "loading a kernel");
-  if (job.work.inputs.in_fp8 && compiled.ptxVersion < 89) {
-    throw Unsupported("FP8 activations need a GPU, and a build, of compute capability 8.9 or later");
-  }
+  if (job.work.inputs.in_fp8) require_fp8_activations();
   const Grid grid{dim3(ceil_div(job.rows, kTileRows), grouping.most_tiles, job.work.products.splits), kThreads,
                   kStages<Recipe, Groups> * sizeof(Stage<Recipe, Groups>)};
   return kernel_launch(gpu, tiles_kernel<Recipe, Groups>, grid, job);

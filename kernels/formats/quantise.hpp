@@ -26,6 +26,22 @@ RB_HOST_DEVICE float e4m3_scale(uint32_t largest_bits) {
   return scale < 0x1p-100F ? 0x1p-100F : scale;
 }
 
+/// Divides by one scale in three instructions a value. For BF16 values under their `e4m3_scale`, the E4M3 codes are
+/// those of true division, which a plain product with the inverse would miss at ties.
+class Divisor {
+ public:
+  RB_HOST_DEVICE explicit Divisor(float scale) : scale_(scale), inverse_(1 / scale) {}
+
+  [[nodiscard]] RB_HOST_DEVICE float into(float value) const {
+    const float rough = value * inverse_;
+    return fmaf(fmaf(-rough, scale_, value), inverse_, rough);
+  }
+
+ private:
+  float scale_;
+  float inverse_;
+};
+
 /// A row that already is FP8 under one scale keeps it, and so its codes.
 template <class Row>
 RB_HOST_DEVICE float fp8_scale_of(const Row& row, int cols, uint32_t largest_bits) {

@@ -10,7 +10,10 @@ constexpr const char* kNoCuda = "this rankbench was built without CUDA";
 
 }  // namespace
 
-std::string obstacle_to_peer(const DeviceInfo& /*own*/, const std::string& /*peer_uuid*/) { return kNoCuda; }
+std::string obstacle_to_peer(const DeviceInfo& own, const std::string& peer_uuid) {
+  return peer_uuid == own.uuid ? "" : kNoCuda;
+}
+
 std::string export_memory(void* /*allocation*/) { throw Unsupported(kNoCuda); }
 std::shared_ptr<void> open_exported_memory(const std::string& /*name*/) { throw Unsupported(kNoCuda); }
 void fill_on_gpu(const Tiling& /*tiling*/, void* /*stream*/) { throw Unsupported(kNoCuda); }

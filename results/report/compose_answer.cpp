@@ -28,7 +28,7 @@ void add_cautions(const Run& run, Markup& out) {
     if (bases.contains(basis)) out.caution(name_of(basis), text);
   };
   explain(Basis::kImported, "Results with this mark come from nccl-tests logs; rankbench did not measure them.");
-  explain(Basis::kProjected, "Results with this mark are one shard's measured time plus a link profile's all-reduces.");
+  explain(Basis::kProjected, "Results with this mark are one shard's measured time plus a link profile's time.");
   explain(Basis::kShared, "Results with this mark come from ranks that took turns on a GPU: checked, but not timed.");
   if (std::ranges::any_of(run.ranks, [](const RankInfo& rank) { return !rank.device.is_gpu(); })) {
     out.caution("CPU", "These ranks ran on CPUs. Their times say nothing about a GPU.");
@@ -89,12 +89,18 @@ void add_winners(const Report& report, Markup& out) {
     }
     return;
   }
-  Table table{"lrrl", {"Model", "Batch", "Context", "Winner"}};
+  Table table{"lrrll",
+              {"Model", "Batch", "Context", "Fastest for one user",
+               ran_on_gpus(report.run) ? "Most tokens a GPU" : "Most tokens a rank"}};
   const auto number = [](int64_t value) { return Cell{std::to_string(value), static_cast<double>(value)}; };
   for (const DecodeAnswer* answer : contests) {
-    table.rows.push_back({{answer->model}, number(answer->batch), number(answer->context), {describe_winner(*answer)}});
+    table.rows.push_back({{title_of_model(*answer)},
+                          number(answer->batch),
+                          number(answer->context),
+                          {describe_winner(answer->for_one_user)},
+                          {describe_winner(answer->per_gpu)}});
   }
-  out.heading(3, "The faster way to decode" + drill);
+  out.heading(3, "The best way to decode" + drill);
   out.table(table);
 }
 

@@ -14,6 +14,7 @@ void add_decode(const Report& report, Markup& out) {
   if (report.decode.empty()) return;
   const bool on_gpus = ran_on_gpus(report.run);
   out.heading(2, "Decode");
+  std::set<std::string> said;
   for (size_t i = 0; i < report.decode.size(); ++i) {
     const DecodeAnswer& answer = report.decode[i];
     out.heading(3, decode_title(answer, on_gpus) + (report.run.info.drill.empty() ? "" : " (drill)"));
@@ -26,7 +27,7 @@ void add_decode(const Report& report, Markup& out) {
     }
     out.table(table);
     out.paragraph(answer.sentence);
-    if (const std::vector<std::string> notes = decode_notes(answer, on_gpus); !notes.empty()) out.list(notes);
+    if (const std::vector<std::string> notes = decode_notes(answer, on_gpus, said); !notes.empty()) out.list(notes);
   }
 }
 

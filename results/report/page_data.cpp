@@ -132,7 +132,8 @@ Json decode_of(const DecodeAnswer& answer) {
                     {"parts", parts}});
   }
   return {{"arms", arms},
-          {"winner", or_null(answer.winner)},
+          {"winner", or_null(answer.for_one_user.winner)},
+          {"winnerPerGpu", or_null(answer.per_gpu.winner)},
           {"breakEven", or_null(answer.break_even_seconds)},
           {"single", answer.single_arm},
           {"parallel", answer.parallel_arm}};

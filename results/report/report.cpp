@@ -1,5 +1,7 @@
 #include "results/report/report.hpp"
 
+#include "results/run_summary.hpp"
+
 namespace rankbench {
 
 Report::Report(const Run& subject, std::string path)
@@ -8,7 +10,7 @@ Report::Report(const Run& subject, std::string path)
       ranks(run.ranks),
       cases(group_by_case(run.results)),
       summaries(summarize_cases(cases, ranks)),
-      decode(answer_decode(run.results)) {}
+      decode(answer_decode(run.results, ran_on_gpus(run))) {}
 
 std::string Report::marked(const std::string& marks) const {
   if (run.info.drill.empty()) return marks;

@@ -142,6 +142,15 @@ TEST_P(CollectivesAcrossRanks, TheSuiteTimesAnyCollectiveAndADrillFailsIt) {
   }
 }
 
+TEST_P(CollectivesAcrossRanks, TimesTakenOnASharedGpuAreDropped) {
+  bench().shared = true;
+  const Record record =
+      run(*collective_suite(), collective_case({Collective::kAllReduce, "f32", 4096}, bench().machine));
+  EXPECT_EQ(record.status, Status::kOk) << record.reason;
+  EXPECT_EQ(record.basis, Basis::kShared);
+  EXPECT_TRUE(!record.seconds && record.samples.empty() && record.metrics.empty());
+}
+
 TEST_P(CollectivesAcrossRanks, GroupsRunApartAndOneOfASingleRankIsSkipped) {
   Grouping groups{{}, {world_.size() - 1}};
   for (int rank = 0; rank + 1 < world_.size(); ++rank) groups.front().push_back(rank);

@@ -52,7 +52,7 @@ TEST_P(LaunchPathAcrossRanks, CollectivesThatHaveFloorsAreNotCapturedInGraphs) {
   const Machine small{false, world_.size()};
   const std::vector<Case> own = suite->cases({}, small);
   const Case planned = collective_case({Collective::kAllToAll, "f32", 4 * kMiB}, small);
-  for (const auto& [item, graphs] : {std::pair{own.front(), 1}, {own.back(), 0}, {planned, 0}}) {
+  for (const auto& [item, graphs] : {std::pair{own.front(), 2}, {own.back(), 0}, {planned, 0}}) {
     CountingDevice counting(device());
     Bench counted{bench().options, small, world_, bench().watchdog, counting, bench().teams};
     const Record record = CaseRun(counted, *suite, item, Drill::Kind::kNone).run(0);

@@ -24,8 +24,8 @@ class GeneratorTest : public DeviceTest {
                                             parse_arms(fmt::format("tp{}:{}", world_.size(), precision)).front(),
                                             world_.rank(), static_cast<int>(prompt.size()), most_tokens);
     const Generator generator(device(), spec, nullptr, prompt);
-    EXPECT_TRUE(passes(generator.check(world_, *communicator_))) << checkpoint << " in " << precision;
-    return generator.run(*communicator_, stop_tokens);
+    EXPECT_TRUE(passes(generator.check(world_, {*communicator_, *communicator_}))) << checkpoint << " in " << precision;
+    return generator.run({*communicator_, *communicator_}, stop_tokens);
   }
 
   void expect_transformers_tokens() {

@@ -81,5 +81,13 @@ TEST(Arms, FlagsLeaveBf16Alone) {
   EXPECT_TRUE(mentions(refusal_of([] { with_options(parse_arms("tp2:bf16"), true, false); }), "--fp8-head is for"));
 }
 
+TEST(Arms, DefaultsThatAFlagMakesAlikeCountOnce) {
+  EXPECT_EQ(default_arms(true, false, false), parse_arms("tp1:fp8,tp1:fp8+w8a8,tp2:bf16,tp2:bf16+nccl"));
+  EXPECT_EQ(default_arms(true, true, true), parse_arms("tp1:fp8+w8a8+fp8-head,tp2:bf16,tp2:bf16+nccl"));
+  EXPECT_EQ(default_arms(false, false, false), parse_arms("tp1:fp8,tp2:bf16"));
+  EXPECT_EQ(parse_arms("tp2:fp8+NCCL+w8a8").front().name(), "tp2:fp8+w8a8+nccl");
+  EXPECT_TRUE(mentions(refusal_of([] { parse_arms("tp1:fp8+nccl"); }), "TP1 has none"));
+}
+
 }  // namespace
 }  // namespace rankbench

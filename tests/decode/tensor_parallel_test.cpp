@@ -4,6 +4,7 @@
 #include "decode/step_check.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/device_test.hpp"
+#include "tests/support/peers.hpp"
 
 namespace rankbench {
 namespace {
@@ -48,24 +49,27 @@ class DecodeAcrossRanks : public DeviceTest {
                              widen(expected.logits));
   }
 
+  void expect_logits_of_one_rank(Communicator& communicator) {
+    for (const auto& [name, precision, context, batch, steps] : {std::tuple{"tiny-moe", "bf16", 0, 1, 18},
+                                                                 {"tiny-moe", "fp8", 100, 1, 2},
+                                                                 {"tiny-moe", "mxfp4+fp8-head", 100, 3, 2},
+                                                                 {"tiny-dense", "bf16", 100, 3, 2},
+                                                                 {"tiny-dense", "fp8", 0, 1, 2}}) {
+      const FilledDecoder whole(device(), spec_of(name, std::string("tp1:") + precision, context));
+      const FilledDecoder shard(device(), shard_spec(name, precision, context, batch));
+      for (int step = 0; step < steps; ++step) {
+        EXPECT_LT(distance(shard, communicator, whole, step), kLogitBound)
+            << name << " " << precision << ", step " << step;
+      }
+    }
+  }
+
   Group world_ = Group::world();
   std::unique_ptr<Communicator> together_;
   std::unique_ptr<Communicator> alone_;
 };
 
-TEST_P(DecodeAcrossRanks, LogitsEqualThoseOfOneRank) {
-  for (const auto& [name, precision, context, batch, steps] : {std::tuple{"tiny-moe", "bf16", 0, 1, 18},
-                                                               {"tiny-moe", "fp8", 100, 1, 2},
-                                                               {"tiny-moe", "mxfp4+fp8-head", 100, 3, 2},
-                                                               {"tiny-dense", "bf16", 100, 3, 2},
-                                                               {"tiny-dense", "fp8", 0, 1, 2}}) {
-    const FilledDecoder whole(device(), spec_of(name, std::string("tp1:") + precision, context));
-    const FilledDecoder shard(device(), shard_spec(name, precision, context, batch));
-    for (int step = 0; step < steps; ++step) {
-      EXPECT_LT(distance(shard, *together_, whole, step), kLogitBound) << name << " " << precision << ", step " << step;
-    }
-  }
-}
+TEST_P(DecodeAcrossRanks, LogitsEqualThoseOfOneRank) { expect_logits_of_one_rank(*together_); }
 
 TEST_P(DecodeAcrossRanks, LogitsDifferWhenAnyAllReduceIsLeftOut) {
   const FilledDecoder whole(device(), spec_of("tiny-moe", "tp1:bf16", 40));
@@ -89,6 +93,38 @@ TEST_P(DecodeAcrossRanks, GraphEqualsEager) {
 }
 
 ON_CPU_AND_CUDA(DecodeAcrossRanks);
+
+class DecodeByPeersAcrossRanks : public DecodeAcrossRanks {};
+
+TEST_P(DecodeByPeersAcrossRanks, LogitsEqualThoseOfOneRank) {
+  const PeerConnection peers(world_, device(), *together_, peers_on(device()));
+  ASSERT_EQ(peers.obstacle(), "");
+  expect_logits_of_one_rank(peers.communicator());
+  EXPECT_TRUE(
+      FilledDecoder(device(), shard_spec("tiny-moe", "bf16", 40, 3)).graph_equals_eager(peers.communicator(), 3));
+}
+
+ON_CPU_AND_CUDA(DecodeByPeersAcrossRanks);
+
+/// Under MPS, each rank must be held to its share of the SMs.
+class FusedAcrossRanks : public DecodeAcrossRanks {};
+
+TEST_P(FusedAcrossRanks, AFusedAllReduceGivesTheBitsOfASeparateOne) {
+  PeerSetting setting = peers_on(device());
+  setting.sharers = 1;
+  setting.patience = 10;
+  const PeerConnection peers(world_, device(), *together_, setting);
+  ASSERT_EQ(peers.obstacle(), "");
+  for (const auto& [name, precision] : {std::pair{"tiny-moe", "bf16"}, {"tiny-moe", "mxfp4"}, {"tiny-dense", "fp8"}}) {
+    const FilledDecoder shard(device(), shard_spec(name, precision, 40));
+    const Weights& matrix = shard.state().weights->layer(0).output;
+    EXPECT_TRUE(peers.communicator().fuse_all_reduce(Project{matrix}));
+    EXPECT_TRUE(shard.graph_equals_eager(peers.communicator(), 5)) << name << " " << precision;
+  }
+  EXPECT_FALSE(world_.breaker()->poll());
+}
+
+ON_CPU_AND_CUDA(FusedAcrossRanks);
 
 }  // namespace
 }  // namespace rankbench

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "decode/reference_model.hpp"
+#include "kernels/formats/quantise.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace rankbench {
@@ -225,11 +226,30 @@ TEST_P(ProjectionTest, FeedForwardTakesManyExpertsAndUnevenLoads) {
     EXPECT_TRUE(passes(check_feed_forward({kBf16}, {kMostModelExperts, kMostModelTopK}, 32, 24, tokens, 0)));
   }
   EXPECT_TRUE(passes(check_feed_forward({kFp8}, {3, 2}, 288, 2320, 1)));
+  if (multiplies_fp8()) {
+    EXPECT_TRUE(passes(check_feed_forward({kFp8, true}, {9, 7}, 288, 2416, 1)));
+  }
   EXPECT_TRUE(passes(check_feed_forward({kBf16}, {4, 1}, 160, 72, 400, 2)));  // three experts get nothing
   EXPECT_TRUE(passes(check_feed_forward({kMxfp4}, {2, 2}, 160, 96, 300)));
 }
 
 ON_EVERY_DEVICE(ProjectionTest);
+
+TEST(Divisor, GivesTheCodesOfTrueDivisionForEveryBf16Value) {
+  for (const int exponent : {1, 27, 35, 36, 50, 126, 127, 254}) {
+    for (int largest = exponent << 7; largest < (exponent + 1) << 7; ++largest) {
+      const float scale = e4m3_scale(static_cast<uint32_t>(largest) << 16);
+      const Divisor divisor(scale);
+      int wrong = 0;
+      // Smaller values become zero.
+      for (int bits = std::max(0, largest - (20 << 7)); bits <= largest; ++bits) {
+        const float value = bf16_to_float(static_cast<Bf16Bits>(bits));
+        wrong += float_to_e4m3(divisor.into(value)) != float_to_e4m3(value / scale) ? 1 : 0;
+      }
+      ASSERT_EQ(wrong, 0) << largest;
+    }
+  }
+}
 
 }  // namespace
 }  // namespace rankbench

@@ -22,6 +22,7 @@ class Decode(LaunchTest):
         self.assertGreaterEqual(sum(record["metrics"][part] for part in PARTS), 0.999 * record["seconds"]["median"])
         one, three = (records(run, f"decode/gpt-oss-mxfp4/tp2-bf16/b{batch}-c12")[0] for batch in (1, 3))
         self.assertGreater(three["bytes"], one["bytes"])  # three tokens reach more experts
+        self.assertEqual(one["metrics"]["distinct_experts"], 2)
         self.assertEqual(three["flops"], 3 * one["flops"])
         self.assertEqual(len(run["decode"]), 4)
         for text in [
@@ -65,6 +66,39 @@ class Decode(LaunchTest):
             for record in run["results"]:
                 self.assertEqual(record["basis"], "projected")
                 self.assertAlmostEqual(record["seconds"]["median"] - record["metrics"]["compute_seconds"], 9 * each)
+
+    def test_an_engines_all_reduce_is_projected_from_a_loop_back(self):
+        arguments = ["--model", "tiny-dense", "--arms", "tp2:bf16,tp2:bf16+nccl", "--no-prefill", "--link", "nvlink-a100"]
+        _, run = self.measure("decode", *arguments, ranks=None)
+        peer, library = run["results"]
+        self.assertEqual(library["case"], "decode/tiny-dense/tp2-bf16/b1-c512/nccl")
+        self.assertEqual([record["params"]["all_reduce"] for record in run["results"]], ["peer", "mpi"])
+        self.assertIn("vLLM", peer["params"]["link_source"])
+        for record, shard in [(peer, "loopback_seconds"), (library, "compute_seconds")]:
+            self.assertAlmostEqual(record["seconds"]["median"], record["metrics"][shard] + record["metrics"]["link_seconds"])
+        self.assertLess(peer["metrics"]["link_seconds"], 9 * 5e-6)
+        self.assertGreater(library["metrics"]["link_seconds"], 9 * 9.9e-6)
+
+    def test_a_measured_arm_is_shown_beside_its_projection_and_its_floor(self):
+        process, run = self.measure("decode", "--model", "tiny-dense", "--no-prefill", "--link", "100us,1000TB/s")
+        (record,) = records(run, "tp2-bf16")
+        metrics = record["metrics"]
+        self.assertEqual((record["basis"], record["params"]["all_reduce"]), ("measured", "mpi"))
+        self.assertAlmostEqual(metrics["projected_seconds"], metrics["compute_seconds"] + 9e-4)
+        self.assertIn("as projected from one rank", process.stdout)
+        self.assertNotIn("ogit", process.stdout)
+        model = json.loads(self.launch("model", "tiny-dense", "--json").stdout)
+        position = 512 + record["params"]["steps"] // 2
+        cache = 2 * model["layers"] * position * model["kv_heads"] // 2 * model["head_dim"] * 2
+        self.assertAlmostEqual(metrics["floor_seconds"] * metrics["ceiling"] / (record["bytes"] + cache), 1)
+
+    def test_default_arms_that_do_not_divide_the_model_are_skipped(self):
+        config = json.loads((CHECKPOINTS / "qwen3/config.json").read_text())
+        (self.folder / "odd.json").write_text(json.dumps(config | {"num_attention_heads": 9, "num_key_value_heads": 3}))
+        process, run = self.measure("decode", "--model", "odd.json", "--context", "4")
+        self.assertEqual({(record["params"]["tp"], record["status"]) for record in run["results"]}, {(1, "ok"), (2, "skipped")})
+        self.assertIn("TP2 BF16 was skipped: TP2 does not divide", flowed(process.stdout))
+        self.assertEqual(self.launch("decode", "--model", "odd.json", "--arms", "tp2:bf16").returncode, 2)
 
     def test_a_wrong_prefill_is_never_timed(self):
         _, run = self.measure(

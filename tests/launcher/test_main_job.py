@@ -34,7 +34,7 @@ class MainJob(LaunchTest):
         self.assertTrue(0 < pair["metrics"]["logit_error"] < 0.02)
         (answer,) = run["decode"]
         self.assertEqual(answer["basis"], "measured")
-        self.assertIn(answer["winner"], ["tp1:fp8", "tp2:bf16"])
+        self.assertLessEqual({answer["winner"], answer["winner_per_gpu"]}, {"tp1:fp8", "tp2:bf16", None})
         self.assertTrue(flowed(process.stdout).endswith(answer["sentence"]))
         self.assertLess(len(process.stdout.splitlines()), 80)
 

@@ -68,7 +68,7 @@ class Formats(ReportTest):
     def test_markdown_opens_on_the_answer_and_marks_what_was_not_measured(self):
         self.assertRegex(Rendered(self.report("markdown", FROZEN)).texts["h2"][0], "^FAIL: ")
         markdown = self.report("markdown", H100 / "run")
-        self.assertRegex(markdown, r"^## Decode: gpt-oss-20b.*\n\nTP1 FP8 wins \(projected\)")
+        self.assertRegex(markdown, r"^## Decode: gpt-oss-20b.*\n\nFor one user, .* a projected ")
         self.assertRegex(markdown, r"\| decode/gpt-oss-20b/tp2-bf16/b1-c512 .* \*\*projected\*\* \|\n")
 
     def test_the_citation_is_one_line_with_hardware_commit_method_and_file(self):

@@ -84,6 +84,7 @@ class Scripts(unittest.TestCase):
 
     def test_gpu_check_fails_when_tests_are_skipped(self):
         self.stand_in("rankbench_tests", 'echo "[  PASSED  ] 5 tests."; echo "[  SKIPPED ] 1 test."')
+        self.stand_in("nvidia-cuda-mps-control", "true")
         process = self.script("gpu-check", self.folder)
         self.assertEqual(process.returncode, 1)
         self.assertIn("FAILED  kernels", process.stdout)

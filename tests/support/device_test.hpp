@@ -18,7 +18,7 @@ class DeviceTest : public testing::TestWithParam<std::string> {
     if (GetParam() == "cuda") {
       const GpuSurvey survey = survey_gpus();
       if (survey.uuids.empty()) GTEST_SKIP() << survey.why_none;
-      device_ = open_gpu(0);
+      device_ = open_gpu(Group::world().rank() % static_cast<int>(survey.uuids.size()));
     } else {
       // Three threads divide few sizes evenly.
       const int threads = GetParam() == "cpu" && Group::world().size() == 1 ? 3 : 1;

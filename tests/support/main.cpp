@@ -1,13 +1,15 @@
 #include <gtest/gtest.h>
 
 #include "collectives/communicator.hpp"
+#include "kernels/backends.hpp"
 #include "ranks/mpi_runtime.hpp"
 
 int main(int argc, char** argv) {
   using namespace rankbench;
   testing::InitGoogleTest(&argc, argv);
   const MpiRuntime mpi;
-  // Every rank of a test takes GPU 0, so that one GPU is enough to test NCCL.
-  if (const Group world = Group::world(); world.size() > 1) allow_shared_gpu(world.rank(), true);
+  // Ranks take the visible GPUs in turn, so that one is enough to test NCCL.
+  const Group world = Group::world();
+  if (world.size() > 1 && world.size() > std::ssize(survey_gpus().uuids)) allow_shared_gpu(world.rank(), true);
   return RUN_ALL_TESTS();
 }

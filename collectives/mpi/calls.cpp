@@ -1,4 +1,4 @@
-#include "collectives/mpi_calls.hpp"
+#include "collectives/mpi/calls.hpp"
 
 #include <climits>
 #include <cstring>

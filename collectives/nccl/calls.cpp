@@ -1,4 +1,4 @@
-#include "collectives/nccl_calls.hpp"
+#include "collectives/nccl/calls.hpp"
 
 #include <fmt/format.h>
 

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "collectives/backends.hpp"
-#include "collectives/nccl_calls.hpp"
+#include "collectives/nccl/calls.hpp"
 #include "ranks/launch_environment.hpp"
 
 namespace rankbench {

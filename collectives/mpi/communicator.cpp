@@ -1,6 +1,6 @@
 #include "collectives/backends.hpp"
 #include "collectives/elements.hpp"
-#include "collectives/mpi_calls.hpp"
+#include "collectives/mpi/calls.hpp"
 
 namespace rankbench {
 namespace {
