@@ -9,9 +9,8 @@ namespace {
 
 using json_fields::find;
 
-/// The settings may be given for each type of layer. Those of the types in use must then be alike.
+/// Of settings that are given for each type of layer. Those of the types in use must be alike.
 const Json& for_all_layers(const Json& scaling, const Json& config, const Model& model) {
-  if (std::ranges::none_of(scaling, &Json::is_object)) return scaling;
   auto types = value_in<std::vector<std::string>>(config, "layer_types", {});
   for (int layer = static_cast<int>(types.size()); layer < model.layers; ++layer)
     types.emplace_back(model.window_of(layer) > 0 ? "sliding_attention" : "full_attention");
@@ -40,7 +39,7 @@ Json gather_settings(const Json& config, const Model& model) {
     if (scaling == nullptr) continue;
     if (!scaling->is_object())
       throw UsageError(fmt::format("{}: expected an object, found {}", key, scaling->type_name()));
-    scaling = &for_all_layers(*scaling, config, model);
+    if (std::ranges::any_of(*scaling, &Json::is_object)) scaling = &for_all_layers(*scaling, config, model);
     for (const auto& [name, value] : scaling->items()) {
       if (!value.is_null())
         settings[name == "type" && find(*scaling, "rope_type") == nullptr ? "rope_type" : name] = value;

@@ -128,11 +128,10 @@ std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
   const auto add_metric = [&](const std::string& label, const char* key, Formatter format) {
     add(label, [&](const ArmSummary& arm) { return or_dash(arm.metric(key), format); });
   };
-  add("", [](const ArmSummary& arm) { return arm.label; });
-  add("basis", [](const ArmSummary& arm) -> std::string {
-    if (arm.records.empty()) return "no result";
-    return fmt::format("{}{}", name_of(arm.basis),
-                       arm.records.front()->params.integer("nodes") > 1 ? " across nodes" : "");
+  add("", [](const ArmSummary& arm) {
+    if (arm.records.empty()) return arm.label + " (no result)";
+    return arm.label + (arm.records.front()->params.integer("nodes") > 1 ? " across nodes" : "") +
+           basis_note(arm.basis);
   });
   add("all-reduce", [](const ArmSummary& arm) {
     const std::string provider = text_param(arm, "all_reduce");

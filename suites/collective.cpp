@@ -112,7 +112,11 @@ class CollectiveSuite final : public Suite {
            .team_size = machine.world_size,
            .wants_ceiling = false,
            .skip_reason = machine.world_size == 1 ? "an all-reduce needs two or more ranks" : ""});
-      if (machine.on_gpus) cases.emplace_back(Case(cases.back())).provider = kPeerProvider;
+    }
+    // Last, since they are often skipped, and a drill strikes in a run's second case.
+    for (Case item : machine.on_gpus ? cases : std::vector<Case>{}) {
+      item.provider = kPeerProvider;
+      cases.push_back(std::move(item));
     }
     return cases;
   }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "acceptance/case_names.hpp"
+#include "acceptance/judge/ledger.hpp"
 #include "results/import/sweep_records.hpp"
 
 namespace rankbench::acceptance {
@@ -117,6 +118,7 @@ Cohorts sort_into_cohorts(const Source& source, const Fleet& fleet) {
   std::map<std::tuple<int, int, bool, std::string_view, std::string_view, std::string_view>, Cohort*> known;
   for (const Record& record : source.run->results) {
     const Ranks& ranks = record.ranks;
+    if (!is_evidence(record)) continue;
     if (record.status == Status::kOk && !misnamed.empty() && misnamed.contains({record.params.text("source"), ranks}))
       continue;
     const RankInfo& first = source.fleet[ranks.front()];

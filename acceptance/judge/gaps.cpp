@@ -75,7 +75,7 @@ std::vector<Gap> find_gaps(const Source& source, const Isolation& isolation) {
   if (run.is_acceptance()) add_required(source, ledger, isolation, gaps);
   for (const auto& floor : run.plan ? run.plan->floors : std::map<std::string, double>()) {
     const auto is_held = [&](const Record& record) {
-      return record.name == floor.first && ledger.why_undone(record).empty();
+      return record.name == floor.first && is_evidence(record) && ledger.why_undone(record).empty();
     };
     if (std::ranges::none_of(run.results, is_held))
       gaps.push_back({{.name = floor.first}, all, "was not timed, so --floor held nothing"});

@@ -30,6 +30,7 @@ std::string Ledger::why_undone(const Record& record) const {
 
 Ledger::Ledger(const std::vector<Record>& records, const Fleet& fleet) : fleet_(fleet) {
   for (const Record& record : records) {
+    if (!is_evidence(record)) continue;
     auto& by_ranks = records_[record.name];
     const auto enter = [&](const Ranks& ranks) {
       const Record*& entry = by_ranks[ranks];

@@ -2,10 +2,16 @@
 #pragma once
 
 #include "acceptance/fleet.hpp"
+#include "core/collective.hpp"
 #include "results/record.hpp"
 #include "results/verdict.hpp"
 
 namespace rankbench::acceptance {
+
+/// The peer all-reduce counts only where it fails. Its cases' limits are NCCL's, which sends fewer bytes.
+inline bool is_evidence(const Record& record) {
+  return record.provider != kPeerProvider || record.status == Status::kWrong || record.status == Status::kError;
+}
 
 class Ledger {
  public:

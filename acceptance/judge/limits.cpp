@@ -91,8 +91,7 @@ double LineRates::of(const Ranks& ranks) const {
 }
 
 std::vector<const Floor*> floors_for(const Cohort& cohort, const Criteria& criteria) {
-  // Floors come from NCCL, whose algorithms send fewer bytes than the peer all-reduce does.
-  if (cohort.series.model.empty() || cohort.series.provider == kPeerProvider) return {};
+  if (cohort.series.model.empty()) return {};
   const int64_t bytes = cohort.collective ? cohort.collective->bytes : cohort.members.front().record().bytes;
   return criteria.floors_for(*cohort.device, cohort.name, cohort.series.nodes, cohort.series.size, bytes);
 }

@@ -92,7 +92,7 @@ std::string arguments_for(const Evidence& evidence) {
   const Record& record = evidence.record();
   const Params& params = record.params;
   const std::vector<std::string> pieces = split(record.name, '/');
-  if (is_collective(record.name) && pieces.size() >= 4) {
+  if (is_collective(record.name) && pieces.size() >= 4 && record.provider != kPeerProvider) {
     const std::optional<ElementType> type = find_element_type(pieces[2]);
     std::string flags = type ? fmt::format(" -d {}", type->nccl_tests_name) : "";
     for (size_t i = 4; i < pieces.size(); ++i) {

@@ -26,7 +26,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksAMultiprocessor)
 }  // namespace
 
 Launch prepare(Gpu& gpu, const push::Call& call) {
-  const int room = std::max(1, gpu.limits().multiprocessors * kBlocksAMultiprocessor / call.sharers);
+  // Ranks that share a GPU leave half of its SMs free: a late one's kernels may not fit beside blocks that wait.
+  const int sms = gpu.limits().multiprocessors;
+  const int room = call.sharers == 1 ? sms * kBlocksAMultiprocessor : ceil_div(sms, 2 * call.sharers);
   const Grid grid{dim3(std::min(ceil_div(call.cells, kThreads), room)), kThreads};
   return push::visit_kind(call.kind,
                           [&](auto kind) { return kernel_launch(gpu, push_kernel<kind.value>, grid, call); });

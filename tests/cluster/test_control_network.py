@@ -32,7 +32,8 @@ class ControlNetwork(ClusterTest):
         network = """
             mount -t sysfs none /sys && ip link set lo up
             ip link add docker0 type bridge && ip address add 172.17.0.1/16 dev docker0
-            ip link add a0 type veth peer name b0 && ip address add 10.1.0.2/24 dev a0 && ip address add 10.2.0.2/24 dev b0
+            ip link add a0 type veth peer name b0
+            ip address add 10.1.0.2/24 dev a0 && ip address add 10.2.0.2/24 dev b0
             for name in docker0 a0 b0; do ip link set $name up; done
             until ip link show b0 | grep -q 'state UP'; do sleep 0.1; done
             ip route add default via 10.2.0.1 && exec "$@"

@@ -4,7 +4,9 @@ from cluster import BINARY, QUICK, ClusterTest, messages
 class Scale(ClusterTest):
     def test_64_ranks_on_four_nodes_merge_into_one_run(self):
         launcher = ["srun", "--mpi=pmix", "-N4", "--ntasks-per-node=16", "--distribution=cyclic"]
-        process = self.launch(*launcher, BINARY, "run", "--filter", "digest/gemm/bf16|f32/8192$", *QUICK, *self.new_out())
+        process = self.launch(
+            *launcher, BINARY, "run", "--filter", "digest/gemm/bf16|f32/8192$", *QUICK, *self.new_out()
+        )
         run = self.saved_run()
         hosts = ["n1", "n2", "gpu.rack1", "gpu.rack2"]
         seats = [(rank["rank"], rank["host"], rank["local_rank"]) for rank in run["ranks"]]

@@ -68,14 +68,24 @@ class Decode(LaunchTest):
                 self.assertAlmostEqual(record["seconds"]["median"] - record["metrics"]["compute_seconds"], 9 * each)
 
     def test_an_engines_all_reduce_is_projected_from_a_loop_back(self):
-        arguments = ["--model", "tiny-dense", "--arms", "tp2:bf16,tp2:bf16+nccl", "--no-prefill", "--link", "nvlink-a100"]
+        arguments = [
+            "--model",
+            "tiny-dense",
+            "--arms",
+            "tp2:bf16,tp2:bf16+nccl",
+            "--no-prefill",
+            "--link",
+            "nvlink-a100",
+        ]
         _, run = self.measure("decode", *arguments, ranks=None)
         peer, library = run["results"]
         self.assertEqual(library["case"], "decode/tiny-dense/tp2-bf16/b1-c512/nccl")
         self.assertEqual([record["params"]["all_reduce"] for record in run["results"]], ["peer", "mpi"])
         self.assertIn("vLLM", peer["params"]["link_source"])
         for record, shard in [(peer, "loopback_seconds"), (library, "compute_seconds")]:
-            self.assertAlmostEqual(record["seconds"]["median"], record["metrics"][shard] + record["metrics"]["link_seconds"])
+            self.assertAlmostEqual(
+                record["seconds"]["median"], record["metrics"][shard] + record["metrics"]["link_seconds"]
+            )
         self.assertLess(peer["metrics"]["link_seconds"], 9 * 5e-6)
         self.assertGreater(library["metrics"]["link_seconds"], 9 * 9.9e-6)
 
@@ -96,7 +106,9 @@ class Decode(LaunchTest):
         config = json.loads((CHECKPOINTS / "qwen3/config.json").read_text())
         (self.folder / "odd.json").write_text(json.dumps(config | {"num_attention_heads": 9, "num_key_value_heads": 3}))
         process, run = self.measure("decode", "--model", "odd.json", "--context", "4")
-        self.assertEqual({(record["params"]["tp"], record["status"]) for record in run["results"]}, {(1, "ok"), (2, "skipped")})
+        self.assertEqual(
+            {(record["params"]["tp"], record["status"]) for record in run["results"]}, {(1, "ok"), (2, "skipped")}
+        )
         self.assertIn("TP2 BF16 was skipped: TP2 does not divide", flowed(process.stdout))
         self.assertEqual(self.launch("decode", "--model", "odd.json", "--arms", "tp2:bf16").returncode, 2)
 

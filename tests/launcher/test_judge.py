@@ -6,6 +6,7 @@ import unittest
 from pathlib import Path
 
 from launch import ROOT, LaunchTest, flowed
+from made_up import accept_run, collective
 
 H100 = ROOT / "results/published/h100/run"
 SHARED = os.environ.get("RANKBENCH_SHARED_DATA")
@@ -50,6 +51,15 @@ class SavedRuns(JudgeTest):
         self.assertEqual(
             [(item["case"], item["rule"]) for item in verdict["findings"]], [("bandwidth/copy", "baseline")]
         )
+
+    def test_the_peer_all_reduce_is_held_to_no_speed_but_must_be_right(self):
+        run = accept_run(["n1"], range(8), 400, only="bandwidth/read")
+        slow = collective("all_reduce", 8 << 30, range(8), 1, 50)
+        wrong = slow | {"status": "wrong", "reason": "a sum differs"}
+        for record, provider, exit_code in [(slow, "nccl", 1), (slow, "peer", 0), (wrong, "peer", 1)]:
+            with self.subTest(provider=provider, status=record["status"]):
+                results = [*run["results"], record | {"provider": provider}]
+                self.judge(self.saved("changed.json", json.dumps(run | {"results": results})), exit_code=exit_code)
 
     def test_bad_input_is_refused(self):
         run = json.loads((H100 / "run.json").read_text())

@@ -95,11 +95,13 @@ class MainJob(LaunchTest):
         self.assertIn("needs all-reduce times that the link lacks", process.stdout)
 
     def test_a_link_profile_adds_its_all_reduces_and_is_credited(self):
-        process, run = self.measure("decode", "--model", "tiny-dense", "--link", "nvlink-h100", ranks=1)
+        process, run = self.measure(
+            "decode", "--model", "tiny-dense", "--arms", "tp2:bf16+nccl", "--link", "nvlink-h100", ranks=1
+        )
         (shard,) = records(run, "decode/tiny-dense/tp2-bf16")
         added = shard["seconds"]["median"] - shard["metrics"]["compute_seconds"]
         self.assertAlmostEqual(added * 1e6, 8 * 6.18 + 5.85)
-        self.assertIn("TP2 BF16 (projected)", process.stdout)
+        self.assertIn("TP2 BF16 NCCL (projected)", process.stdout)
         self.assertIn("aiconfigurator", process.stdout)
 
     def test_one_rank_is_no_pass_for_a_collective(self):
