@@ -97,8 +97,8 @@ std::string break_even(const ArmSummary& single, const ArmSummary& parallel, Dec
     return fmt::format(" No all-reduce latency lets {} be the faster: it takes {} with no communication at all.",
                        parallel.label, format_seconds(*compute));
   }
-  std::string sentence = fmt::format(" {} is faster than {} if an all-reduce adds under {}", parallel.label,
-                                     single.label, format_seconds(seconds));
+  std::string sentence = fmt::format(" {} beats {} only if an all-reduce adds under {}", parallel.label, single.label,
+                                     format_seconds(seconds));
   if (parallel.p50) {
     sentence += fmt::format("; here one adds {}",
                             marked(parallel, format_seconds(std::max(0.0, *parallel.p50 - *compute) / collectives)));

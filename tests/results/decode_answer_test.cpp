@@ -41,7 +41,7 @@ TEST(DecodeAnswer, NamesTheWinnerTheGapAndTheLatencyThatFlipsIt) {
   EXPECT_EQ(
       result.sentence,
       "For one user, TP1 FP8 W8A16 is the fastest by 25%: 2.00 ms a token, against 2.50 ms for TP2 BF16. TP2 BF16 "
-      "is faster than TP1 FP8 W8A16 if an all-reduce adds under 10.0 us; here one adds 20.0 us. For each GPU, TP1 "
+      "beats TP1 FP8 W8A16 only if an all-reduce adds under 10.0 us; here one adds 20.0 us. For each GPU, TP1 "
       "FP8 W8A16 serves the most by 150%: 500 tokens a second a GPU, against 200 for TP2 BF16.");
 }
 
@@ -156,7 +156,7 @@ TEST(DecodeAnswer, OnlyAProjectedGapUnderTenPercentIsTooCloseToCall) {
 TEST(DecodeAnswer, WithoutALinkGivesTheBreakEvenAndNoWinner) {
   const DecodeAnswer result = answer({arm(1, "fp8", 2, 2), arm(2, "bf16", 0, 1.5, Basis::kProjected)});
   EXPECT_FALSE(result.for_one_user.winner || result.per_gpu.winner);
-  EXPECT_TRUE(mentions(result.sentence, "No winner: TP2 BF16 has no known link. TP2 BF16 is faster than"));
+  EXPECT_TRUE(mentions(result.sentence, "No winner: TP2 BF16 has no known link. TP2 BF16 beats"));
 }
 
 TEST(DecodeAnswer, SaysWhenNoLatencyWouldFlipIt) {
@@ -183,7 +183,7 @@ TEST(DecodeAnswer, SetsTheBestAgainstTheRunnerUp) {
       answer({arm(1, "bf16", 3, 3), arm(1, "fp8", 2, 2), arm(2, "bf16", 1.5, 1.2), arm(4, "bf16", 1, 0.7)});
   EXPECT_TRUE(
       mentions(result.sentence, "TP4 BF16 is the fastest by 50%: 1.00 ms a token, against 1.50 ms for TP2 BF16."));
-  EXPECT_TRUE(mentions(result.sentence, "TP4 BF16 is faster than TP1 FP8 W8A16 if"));
+  EXPECT_TRUE(mentions(result.sentence, "TP4 BF16 beats TP1 FP8 W8A16 only if"));
 }
 
 }  // namespace

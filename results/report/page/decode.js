@@ -33,8 +33,8 @@ function decodeFigure(run, index) {
   const drawArm = (arm, place) => html(
       'div', {class: 'arm'},
       html(
-          'span', {}, html('strong', {}, arm.label), arm.arm === answer.winner && ' ✓ fastest',
-          arm.arm === answer.winnerPerGpu && ' ✓ cheapest',
+          'span', {}, html('strong', {}, arm.label), arm.arm === answer.winner && ' ✓\u00a0fastest',
+          arm.arm === answer.winnerPerGpu && ' ✓\u00a0cheapest',
           marksOf([arm.basis, run.drill && 'drill'].filter((word) => word && word !== 'measured'))),
       html(
           'div', {class: 'track'},
