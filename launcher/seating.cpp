@@ -73,7 +73,8 @@ SeatedRank seat_ranks(const Job& job, Inventory inventory) {
   if (seated.placement.shared) allow_shared_gpu(world.rank(), single_node);
 
   RankInfo own{world.rank(), host_name(), views[world.rank()].local_rank};
-  if (inventory == Inventory::kTake && seated.placement.on_gpus) {
+  // A shared GPU is never accepted, and may well have an MPS server on it.
+  if (inventory == Inventory::kTake && seated.placement.on_gpus && !seated.placement.shared) {
     job.watchdog.enter("looking for other processes on its GPU");
     count_other_processes(own, survey.uuids[seated.placement.seats[own.rank].gpu_index]);
     world.barrier();

@@ -12,7 +12,7 @@ class Scale(ClusterTest):
         seats = [(rank["rank"], rank["host"], rank["local_rank"]) for rank in run["ranks"]]
         self.assertEqual(seats, [(rank, hosts[rank % 4], rank // 4) for rank in range(64)])
         everyone = list(range(64))
-        self.assertEqual([record["ranks"] for record in run["results"]], [[rank] for rank in everyone] + [everyone])
+        self.assertEqual([record["ranks"] for record in run["results"]], [everyone] + [[rank] for rank in everyone])
         self.assertEqual({record["status"] for record in run["results"]}, {"ok"})
         self.assertEqual((run["run"]["outcome"], run["run"]["suspect_ranks"]), ("pass", []))
         self.assertEqual(self.launch(BINARY, "report", self.out / "journal.jsonl").stdout, process.stdout)

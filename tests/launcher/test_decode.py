@@ -125,7 +125,7 @@ class Model(LaunchTest):
     def test_json_has_the_counts_and_text_the_memory_of_each_arm(self):
         facts = json.loads(self.launch("model", "qwen3-30b-a3b", "--json").stdout)
         self.assertEqual((facts["parameters"], facts["parameters_per_token"]), (30_532_122_624, 3_041_867_776))
-        self.assertEqual(facts["tp_degrees"], [1, 2, 4, 8])
+        self.assertEqual(facts["tp_degrees"], [1, 2, 4, 8, 16, 32])
         text = self.launch("model", "llama-3.1-70b", "--batch", "8", "--context", "8064").stdout
         self.assertRegex(text, r"tp1:bf16 +139 GB +141 GB +21.5 GB")
         self.assertRegex(text, r"TP degrees +1, 2, 4, 8")

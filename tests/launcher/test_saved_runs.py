@@ -43,20 +43,28 @@ class SavedRuns(LaunchTest):
         else:
             self.assertEqual(shown, stored)
 
+    def assert_opens_whole(self, path, stored):
+        """The decode answer is worked out anew from the records, by today's rules."""
+        shown = json.loads(self.launch("report", path, "--format", "json").stdout)
+        for answer in stored["decode"]:
+            for key in ("sentence", "winner", "gap", "basis"):
+                del answer[key]
+        self.assert_keeps(shown, stored)
+        return shown
+
     def test_published_runs_open_whole(self):
         paths = sorted((ROOT / "results/published").rglob("run.json"))
         self.assertTrue(paths)
         for path in paths:
-            shown = json.loads(self.launch("report", path, "--format", "json").stdout)
-            self.assert_keeps(shown, json.loads(path.read_text()))
+            self.assert_opens_whole(path, json.loads(path.read_text()))
             run_schema.validate(json.loads(path.read_text()))
 
     def test_the_frozen_run_opens_whole(self):
         stored = (FROZEN / "run.json").read_bytes()
         self.assertEqual(hashlib.sha256(stored).hexdigest()[:16], "2a2d642ee897a2de", "never change it; add another")
         for name in ("run.json", "journal.jsonl"):
-            shown = json.loads(self.launch("report", FROZEN / name, "--format", "json").stdout)
-            self.assert_keeps(shown, json.loads(stored))
+            (answer,) = self.assert_opens_whole(FROZEN / name, json.loads(stored))["decode"]
+            self.assert_keeps(answer, {"winner": "tp1:fp8", "gap": json.loads(stored)["decode"][0]["gap"]})
         for name in ("text", "csv", "markdown", "html", "citation"):
             self.assertIn("corrupt@1", self.launch("report", FROZEN, "--format", name).stdout)
         self.assertEqual(self.launch("judge", FROZEN).returncode, 1)

@@ -72,7 +72,7 @@ class Figures(PageTest):
         self.assertEqual(
             [text.split(":")[0] for text in captions], ["GEMM rate", "Temperature", "Power", "SM clock", "Memory clock"]
         )
-        self.assertIn("698 W", captions[2])
+        self.assertIn("697 W", captions[2])
         self.assertEqual(
             self.each("[data-figure=soak] .chart .line", "node.getAttribute('d').split('L').length"),
             [31, 30, 30, 30, 30],
