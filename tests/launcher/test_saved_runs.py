@@ -46,7 +46,7 @@ class SavedRuns(LaunchTest):
     def assert_opens_whole(self, path, stored):
         """The decode answer is worked out anew from the records, by today's rules."""
         shown = json.loads(self.launch("report", path, "--format", "json").stdout)
-        for answer in stored["decode"]:
+        for answer in stored.get("decode", []):
             for key in ("sentence", "winner", "gap", "basis"):
                 del answer[key]
         self.assert_keeps(shown, stored)
