@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "acceptance/quantity.hpp"
+#include "core/quantity.hpp"
 #include "core/collective.hpp"
 
 namespace rankbench::acceptance {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "suites/plan.hpp"
+#include "suites/runner/plan.hpp"
 
 namespace rankbench::acceptance {
 

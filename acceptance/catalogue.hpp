@@ -1,7 +1,7 @@
 // The cases that plans and criteria may name.
 #pragma once
 
-#include "suites/options.hpp"
+#include "suites/runner/options.hpp"
 
 namespace rankbench::acceptance {
 

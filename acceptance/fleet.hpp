@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "results/rank_info.hpp"
+#include "results/schema/rank_info.hpp"
 
 namespace rankbench::acceptance {
 

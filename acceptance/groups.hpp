@@ -4,7 +4,7 @@
 #include <set>
 
 #include "acceptance/fleet.hpp"
-#include "results/verdict.hpp"
+#include "results/schema/verdict.hpp"
 
 namespace rankbench::acceptance {
 

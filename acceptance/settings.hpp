@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "acceptance/quantity.hpp"
+#include "core/quantity.hpp"
 
 namespace rankbench::acceptance {
 

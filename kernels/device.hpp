@@ -7,7 +7,7 @@
 #include "kernels/backend_types.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/operations.hpp"
-#include "results/rank_info.hpp"
+#include "results/schema/rank_info.hpp"
 
 namespace rankbench {
 

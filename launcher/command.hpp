@@ -4,7 +4,7 @@
 
 #include "core/piece_stream.hpp"
 #include "launcher/flags.hpp"
-#include "results/run.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench {
 

@@ -4,7 +4,7 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
-#include "decode/model_source.hpp"
+#include "decode/model/source.hpp"
 
 namespace rankbench {
 namespace {

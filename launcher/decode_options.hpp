@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "launcher/flags.hpp"
-#include "suites/options.hpp"
+#include "suites/runner/options.hpp"
 
 namespace rankbench {
 

@@ -3,7 +3,7 @@
 
 #include "launcher/command.hpp"
 #include "ranks/group.hpp"
-#include "ranks/watchdog.hpp"
+#include "ranks/faults/watchdog.hpp"
 
 namespace rankbench {
 

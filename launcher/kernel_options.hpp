@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/flags.hpp"
-#include "suites/options.hpp"
+#include "suites/runner/options.hpp"
 
 namespace rankbench {
 

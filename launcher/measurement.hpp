@@ -1,8 +1,8 @@
 #pragma once
 
 #include "launcher/recorder.hpp"
-#include "launcher/seating.hpp"
-#include "suites/runner.hpp"
+#include "launcher/rank_setup.hpp"
+#include "suites/runner/runner.hpp"
 
 namespace rankbench {
 

@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "launcher/command.hpp"
 #include "results/report/report.hpp"
-#include "results/run_folder.hpp"
+#include "results/store/run_folder.hpp"
 
 namespace rankbench {
 

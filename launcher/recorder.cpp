@@ -9,7 +9,7 @@
 #include "launcher/command.hpp"
 #include "launcher/page.hpp"
 #include "launcher/standards_flags.hpp"
-#include "results/schema.hpp"
+#include "results/schema/codec.hpp"
 #include "results/text_verdict.hpp"
 
 namespace rankbench {

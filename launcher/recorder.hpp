@@ -4,8 +4,8 @@
 #include <chrono>
 #include <optional>
 
-#include "ranks/watchdog.hpp"
-#include "results/run_folder.hpp"
+#include "ranks/faults/watchdog.hpp"
+#include "results/store/run_folder.hpp"
 #include "results/text_report.hpp"
 
 namespace rankbench {

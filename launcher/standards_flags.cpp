@@ -10,7 +10,7 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
-#include "results/run_folder.hpp"
+#include "results/store/run_folder.hpp"
 
 namespace rankbench {
 namespace {

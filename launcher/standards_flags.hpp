@@ -5,7 +5,7 @@
 
 #include "acceptance/judge/baseline.hpp"
 #include "launcher/flags.hpp"
-#include "results/merge.hpp"
+#include "results/store/merge.hpp"
 
 namespace rankbench {
 

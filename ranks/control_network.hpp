@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "results/rank_info.hpp"
+#include "results/schema/rank_info.hpp"
 
 namespace rankbench {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "ranks/breaker.hpp"
+#include "ranks/faults/breaker.hpp"
 #include "ranks/scoped_flag.hpp"
 
 namespace rankbench {

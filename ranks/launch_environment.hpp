@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "results/rank_info.hpp"
+#include "results/schema/rank_info.hpp"
 
 namespace rankbench {
 

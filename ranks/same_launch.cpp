@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "ranks/host_list.hpp"
 #include "ranks/launch_environment.hpp"
-#include "results/differences.hpp"
+#include "results/analysis/differences.hpp"
 
 namespace rankbench {
 namespace {

@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "ranks/cpu_binding.hpp"
 #include "ranks/host_list.hpp"
-#include "results/differences.hpp"
+#include "results/analysis/differences.hpp"
 
 namespace rankbench {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "results/record.hpp"
+#include "results/schema/record.hpp"
 
 namespace rankbench {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "results/record_batches.hpp"
-#include "results/schema.hpp"
+#include "results/schema/codec.hpp"
 #include "results/schema_fields.hpp"
 
 namespace rankbench {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "results/run.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "results/json_fields.hpp"
-#include "results/run.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench {
 

@@ -3,7 +3,7 @@
 
 #include "core/errors.hpp"
 #include "core/secrets.hpp"
-#include "results/schema.hpp"
+#include "results/schema/codec.hpp"
 #include "results/schema_fields.hpp"
 
 namespace rankbench {

@@ -1,5 +1,5 @@
 // A run's "plan" and "verdict", written and read.
-#include "results/schema.hpp"
+#include "results/schema/codec.hpp"
 #include "results/schema_fields.hpp"
 
 namespace rankbench {

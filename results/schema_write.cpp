@@ -4,9 +4,9 @@
 #include <sstream>
 
 #include "core/text.hpp"
-#include "results/decode_answer.hpp"
-#include "results/run_summary.hpp"
-#include "results/schema.hpp"
+#include "results/analysis/decode_answer.hpp"
+#include "results/analysis/run_summary.hpp"
+#include "results/schema/codec.hpp"
 #include "results/schema_fields.hpp"
 
 namespace rankbench {

@@ -6,9 +6,9 @@
 
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "results/comparison.hpp"
-#include "results/rate.hpp"
-#include "results/run_summary.hpp"
+#include "results/analysis/comparison.hpp"
+#include "results/analysis/rate.hpp"
+#include "results/analysis/run_summary.hpp"
 #include "results/text_table.hpp"
 
 namespace rankbench {

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "results/decode_answer.hpp"
+#include "results/analysis/decode_answer.hpp"
 #include "results/text_table.hpp"
 
 namespace rankbench {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "results/run.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "core/units.hpp"
-#include "results/case_summary.hpp"
-#include "results/run_summary.hpp"
+#include "results/analysis/case_summary.hpp"
+#include "results/analysis/run_summary.hpp"
 #include "results/text_decode.hpp"
 #include "results/text_p2p.hpp"
 #include "results/text_verdict.hpp"

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "results/run.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "results/verdict.hpp"
+#include "results/schema/verdict.hpp"
 
 namespace rankbench {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "acceptance/settings.hpp"
-#include "results/rank_info.hpp"
+#include "results/schema/rank_info.hpp"
 
 namespace rankbench::acceptance {
 

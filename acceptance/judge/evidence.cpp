@@ -6,7 +6,7 @@
 
 #include "acceptance/case_names.hpp"
 #include "acceptance/judge/ledger.hpp"
-#include "results/import/sweep_records.hpp"
+#include "results/nccl_tests/sweep_records.hpp"
 
 namespace rankbench::acceptance {
 namespace {

@@ -6,7 +6,7 @@
 #include "acceptance/fleet.hpp"
 #include "acceptance/judge/criteria.hpp"
 #include "core/collective.hpp"
-#include "results/run.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench::acceptance {
 

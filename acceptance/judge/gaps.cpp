@@ -9,7 +9,7 @@
 #include "acceptance/judge/ledger.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "results/import/sweep_records.hpp"
+#include "results/nccl_tests/sweep_records.hpp"
 #include "results/text_verdict.hpp"
 
 namespace rankbench::acceptance {

@@ -6,7 +6,7 @@
 #include "acceptance/case_names.hpp"
 #include "acceptance/judge/majority.hpp"
 #include "core/units.hpp"
-#include "results/rate.hpp"
+#include "results/analysis/rate.hpp"
 
 namespace rankbench::acceptance {
 namespace {

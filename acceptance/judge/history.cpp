@@ -4,7 +4,7 @@
 
 #include "acceptance/case_names.hpp"
 #include "acceptance/judge/clearing.hpp"
-#include "results/merge.hpp"
+#include "results/store/merge.hpp"
 
 namespace rankbench::acceptance {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "acceptance/judge/baseline.hpp"
-#include "results/merge.hpp"
+#include "results/store/merge.hpp"
 
 namespace rankbench::acceptance {
 

@@ -4,7 +4,7 @@
 
 #include "acceptance/case_names.hpp"
 #include "acceptance/judge/hardware.hpp"
-#include "results/import/sweep_records.hpp"
+#include "results/nccl_tests/sweep_records.hpp"
 
 namespace rankbench::acceptance {
 

@@ -3,8 +3,8 @@
 
 #include "acceptance/fleet.hpp"
 #include "core/collective.hpp"
-#include "results/record.hpp"
-#include "results/verdict.hpp"
+#include "results/schema/record.hpp"
+#include "results/schema/verdict.hpp"
 
 namespace rankbench::acceptance {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "acceptance/judge/hardware.hpp"
-#include "results/rate.hpp"
+#include "results/analysis/rate.hpp"
 
 namespace rankbench::acceptance {
 namespace {

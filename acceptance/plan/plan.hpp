@@ -2,8 +2,8 @@
 #pragma once
 
 #include "acceptance/settings.hpp"
-#include "results/verdict.hpp"
-#include "suites/options.hpp"
+#include "results/schema/verdict.hpp"
+#include "suites/runner/options.hpp"
 
 namespace rankbench::acceptance {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "acceptance/case_names.hpp"
-#include "suites/collective.hpp"
+#include "suites/fabric/collective.hpp"
 
 namespace rankbench::acceptance {
 namespace {

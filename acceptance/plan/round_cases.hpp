@@ -3,7 +3,7 @@
 
 #include "acceptance/plan/plan.hpp"
 #include "acceptance/plan/schedule.hpp"
-#include "suites/plan.hpp"
+#include "suites/runner/plan.hpp"
 
 namespace rankbench::acceptance {
 

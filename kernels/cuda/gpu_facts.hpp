@@ -1,7 +1,7 @@
 // What CUDA says of the GPUs.
 #pragma once
 
-#include "results/rank_info.hpp"
+#include "results/schema/rank_info.hpp"
 
 namespace rankbench::cuda {
 

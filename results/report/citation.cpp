@@ -2,7 +2,7 @@
 
 #include "core/text.hpp"
 #include "results/report/report.hpp"
-#include "results/run_summary.hpp"
+#include "results/analysis/run_summary.hpp"
 #include "results/text_verdict.hpp"
 
 namespace rankbench {

@@ -4,7 +4,7 @@
 
 #include "core/text.hpp"
 #include "results/report/compose.hpp"
-#include "results/run_summary.hpp"
+#include "results/analysis/run_summary.hpp"
 #include "results/text_decode.hpp"
 #include "results/text_verdict.hpp"
 

@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 #include "results/report/report.hpp"
-#include "results/schema.hpp"
+#include "results/schema/codec.hpp"
 
 namespace rankbench {
 namespace {

@@ -6,7 +6,7 @@
 #include "results/report/compose.hpp"
 #include "results/report/page_data.hpp"
 #include "results/report/page_files.hpp"
-#include "results/run_summary.hpp"
+#include "results/analysis/run_summary.hpp"
 
 namespace rankbench {
 namespace {

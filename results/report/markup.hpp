@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "results/verdict.hpp"
+#include "results/schema/verdict.hpp"
 
 namespace rankbench {
 

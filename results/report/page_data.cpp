@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "core/text.hpp"
-#include "results/run_summary.hpp"
+#include "results/analysis/run_summary.hpp"
 #include "results/schema_fields.hpp"
 
 namespace rankbench {

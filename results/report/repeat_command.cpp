@@ -4,7 +4,7 @@
 
 #include "core/text.hpp"
 #include "results/report/report.hpp"
-#include "results/run_summary.hpp"
+#include "results/analysis/run_summary.hpp"
 
 namespace rankbench {
 namespace {

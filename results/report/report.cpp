@@ -1,6 +1,6 @@
 #include "results/report/report.hpp"
 
-#include "results/run_summary.hpp"
+#include "results/analysis/run_summary.hpp"
 
 namespace rankbench {
 

@@ -3,8 +3,8 @@
 
 #include <iosfwd>
 
-#include "results/case_summary.hpp"
-#include "results/decode_answer.hpp"
+#include "results/analysis/case_summary.hpp"
+#include "results/analysis/decode_answer.hpp"
 
 namespace rankbench {
 

@@ -4,8 +4,8 @@
 
 #include "collectives/trial.hpp"
 #include "ranks/launch_environment.hpp"
-#include "suites/digest_repeats.hpp"
-#include "suites/teams.hpp"
+#include "suites/runner/digest_repeats.hpp"
+#include "suites/runner/teams.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/peers.hpp"
 #include "tests/support/text.hpp"

@@ -2,7 +2,7 @@
 
 #include "kernels/dispatch.hpp"
 #include "kernels/reference/recipes.hpp"
-#include "suites/precision/rows.hpp"
+#include "suites/training/rows.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace rankbench {

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "decode/reference_model.hpp"
+#include "decode/blocks/reference_model.hpp"
 #include "kernels/formats/quantise.hpp"
 #include "tests/support/device_test.hpp"
 

@@ -4,7 +4,7 @@
 #include "kernels/quant/unit_weights.hpp"
 #include "kernels/quant/unpack.hpp"
 #include "kernels/reference/reference.hpp"
-#include "suites/normal_weights.hpp"
+#include "suites/kernels/normal_weights.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace rankbench {

@@ -4,7 +4,7 @@
 
 #include "kernels/dispatch.hpp"
 #include "kernels/reference/reference.hpp"
-#include "suites/precision/rows.hpp"
+#include "suites/training/rows.hpp"
 #include "tests/support/device_test.hpp"
 
 #if __has_include(<cuda_fp4.h>)

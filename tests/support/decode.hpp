@@ -1,7 +1,7 @@
 #pragma once
 
-#include "decode/decoder.hpp"
-#include "decode/model_source.hpp"
+#include "decode/engine/decoder.hpp"
+#include "decode/model/source.hpp"
 
 namespace rankbench {
 

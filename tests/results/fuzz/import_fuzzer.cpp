@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "results/import/importer.hpp"
+#include "results/nccl_tests/importer.hpp"
 #include "tests/results/fuzz/import_promises.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)

@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "core/errors.hpp"
-#include "results/schema.hpp"
+#include "results/schema/codec.hpp"
 #include "results/text_report.hpp"
 
 namespace rankbench {

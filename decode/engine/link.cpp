@@ -1,0 +1,158 @@
+#include "decode/engine/link.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <set>
+
+#include "core/bus_bandwidth.hpp"
+#include "core/errors.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "results/store/run_folder.hpp"
+
+namespace rankbench {
+namespace {
+
+constexpr int64_t kLatencyBoundBytes = 64 * kKiB;    // smaller all-reduces take about as long as this one
+constexpr int64_t kBandwidthBoundBytes = 16 * kMiB;  // larger ones take longer in proportion
+constexpr int kMostCallsAGraph = 100;
+
+std::optional<double> interpolate(const LinkProfile::Times& times, int64_t bytes) {
+  const auto above = times.lower_bound(bytes);
+  if (above == times.begin()) {
+    return above->first <= std::max(bytes, kLatencyBoundBytes) ? std::optional(above->second) : std::nullopt;
+  }
+  const auto [below_bytes, below_seconds] = *std::prev(above);
+  if (above != times.end()) {
+    return std::lerp(below_seconds, above->second,
+                     static_cast<double>(bytes - below_bytes) / static_cast<double>(above->first - below_bytes));
+  }
+  if (below_bytes < kBandwidthBoundBytes) return std::nullopt;
+  return below_seconds * static_cast<double>(bytes) / static_cast<double>(below_bytes);
+}
+
+/// A number with one of these units, or bare in the base unit.
+std::optional<double> parse_quantity(const std::string& text,
+                                     const std::vector<std::pair<std::string, double>>& units) {
+  for (const auto& [unit, size] : units) {
+    if (!lower_case(text).ends_with(unit)) continue;
+    const auto number = parse_finite(split(text.substr(0, text.size() - unit.size()), ',').front());
+    return number ? std::optional(*number * size) : std::nullopt;
+  }
+  return parse_finite(text);
+}
+
+LinkProfile link_of_pair(const std::string& text) {
+  const std::vector<std::string> halves = split(text, ',');
+  const double latency =
+      parse_quantity(halves.front(), {{"ns", 1e-9}, {"us", 1e-6}, {"µs", 1e-6}, {"ms", 1e-3}, {"s", 1}}).value_or(-1);
+  const double bandwidth =
+      parse_quantity(halves.back(), {{"tb/s", 1e12}, {"gb/s", 1e9}, {"mb/s", 1e6}, {"b/s", 1}}).value_or(0);
+  if (text.ends_with("Gb/s") || text.ends_with("Mb/s") || text.ends_with("Tb/s")) {
+    throw UsageError(fmt::format("--link takes bytes a second, not the bits of '{}': 400Gb/s is 50GB/s", text));
+  }
+  if (halves.size() != 2 || latency < 0 || latency >= 1 || bandwidth < 1e6) {
+    throw UsageError(fmt::format(
+        "--link takes a latency under 1s and a bus bandwidth of at least 1MB/s, as in 7us,350GB/s, not '{}'", text));
+  }
+  const LinkProfile::Table given{fmt::format("a latency of {} and a bus bandwidth of {}, as given",
+                                             format_seconds(latency), format_quantity(bandwidth, "B/s"))};
+  return {.name = text, .library = given, .peer = given, .latency = latency, .bus_bandwidth = bandwidth};
+}
+
+/// A decode step adds, and some other operations take slower algorithms.
+bool is_timed_sum(const Record& record) {
+  const std::string op = record.params.text("op");
+  return record.status == Status::kOk && record.seconds && record.basis != Basis::kProjected &&
+         record.ranks.size() > 1 && record.name.starts_with("collective/all_reduce/") && (op.empty() || op == "sum");
+}
+
+/// Logs of several clusters can be imported into one run, and their times are not those of one link.
+DeviceInfo device_of(const Run& run, const std::set<int>& ranks) {
+  std::map<std::string, DeviceInfo> models;
+  for (const RankInfo& rank : run.ranks) {
+    if (ranks.contains(rank.rank)) models.try_emplace(rank.device.name, rank.device);
+  }
+  if (models.empty()) return {.name = "unknown devices"};
+  if (models.size() > 1 && models.begin()->second.is_gpu()) {
+    throw UsageError(fmt::format("the --link run has all-reduces on both {} and {}; use a run of one model of GPU",
+                                 models.begin()->first, models.rbegin()->first));
+  }
+  return models.begin()->second;
+}
+
+}  // namespace
+
+LinkProfile link_of_run(const Run& run) {
+  // By whether they are the peer provider's and their ranks, then whether they span nodes, then bytes.
+  std::map<std::pair<bool, int>, std::map<bool, std::map<int64_t, std::vector<double>>>> samples;
+  int peer_calls = 1;
+  std::set<int> timed_ranks;
+  bool imported = false;
+  for (const Record& record : run.results) {
+    if (!is_timed_sum(record)) continue;
+    timed_ranks.insert(record.ranks.begin(), record.ranks.end());
+    imported = imported || record.basis == Basis::kImported;
+    const bool is_peer = record.provider == kPeerProvider;
+    if (is_peer) peer_calls = std::clamp(record.launches_per_sample, peer_calls, kMostCallsAGraph);
+    samples[{is_peer, static_cast<int>(record.ranks.size())}][record.params.integer("nodes") > 1]
+           [record.params.integer("bytes")]
+               .push_back(record.seconds->median);
+  }
+  if (samples.empty())
+    throw UsageError(
+        "the --link run has no timed all-reduce; make one with `mpirun -np 2 rankbench run --suite collective`");
+  if (!run.info.drill.empty())
+    throw UsageError(fmt::format("the --link run was a drill (--inject {})", run.info.drill));
+  const DeviceInfo device = device_of(run, timed_ranks);
+  const std::string origin = imported ? "imported nccl-tests logs" : "the run of " + run.info.started;
+  const LinkProfile::Table table{fmt::format("those of {} on {}", origin, device.name)};
+  LinkProfile link{.name = "run",
+                   .library = table,
+                   .peer = table,
+                   .peer_calls_a_graph = peer_calls,
+                   .of_cpus = device.kind == "cpu"};
+  for (const auto& [key, by_span] : samples) {
+    LinkProfile::Times& times = (key.first ? link.peer : link.library).times[key.second];
+    for (const auto& [bytes, seconds] : by_span.begin()->second) times[bytes] = median(seconds);
+  }
+  return link;
+}
+
+LinkProfile find_link(const std::string& text) {
+  std::vector<std::string> names;
+  for (const LinkProfile& profile : link_profiles()) {
+    if (profile.name == lower_case(text)) return profile;
+    names.push_back(profile.name);
+  }
+  if (std::error_code unreadable; std::filesystem::exists(text, unreadable)) return link_of_run(load_run(text));
+  if (text.find(',') != std::string::npos) return link_of_pair(text);
+  throw UsageError(
+      fmt::format("unknown link '{}'; the links are {}, auto and none, a pair such as 7us,350GB/s, or a saved run",
+                  text, join(names, ", ")));
+}
+
+std::optional<LinkProfile> link_of_gpu(std::string_view gpu_name) {
+  for (const LinkProfile& profile : link_profiles()) {
+    if (std::ranges::count(profile.gpus, gpu_name) > 0) return profile;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> LinkProfile::seconds_of(const Table& table, const Traffic& traffic, int degree) const {
+  if (!is_pair() && !table.times.contains(degree)) return std::nullopt;
+  double sum = 0;
+  for (const auto& [bytes, count] : traffic) {
+    const std::optional<double> each =
+        is_pair() ? latency + all_reduce_bus_bandwidth(static_cast<double>(bytes), degree) / bus_bandwidth
+                  : interpolate(table.times.at(degree), bytes);
+    if (!each) return std::nullopt;
+    sum += count * *each;
+  }
+  return sum;
+}
+
+}  // namespace rankbench

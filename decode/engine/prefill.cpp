@@ -1,0 +1,90 @@
+#include "decode/engine/prefill.hpp"
+
+#include <algorithm>
+
+namespace rankbench {
+
+std::vector<PromptPass> plan_passes(const DecodeSpec& spec) {
+  const int positions = std::min(spec.context, spec.pass_tokens);
+  const int sequences = spec.pass_tokens / positions;
+  std::vector<PromptPass> passes;
+  for (int sequence = 0; sequence < spec.batch; sequence += sequences) {
+    for (int position = 0; position < spec.context; position += positions) {
+      passes.push_back({{sequence, position},
+                        {std::min(sequences, spec.batch - sequence), std::min(positions, spec.context - position)}});
+    }
+  }
+  return passes;
+}
+
+Prefill::Prefill(const Decoder& decoder, std::vector<int32_t> prompts)
+    : decoder_(decoder), passes_(plan_passes(decoder.spec())) {
+  const DecodeSpec& spec = decoder.spec();
+  for (auto i = static_cast<int>(prompts.size()); i < spec.batch * spec.context; ++i) {
+    prompts.push_back(synthetic_token(spec, i / spec.context, i % spec.context));
+  }
+  std::vector<Cursor> cursors;
+  for (const PromptPass& pass : passes_) {
+    cursors.push_back(pass.start);
+    layers_.try_emplace(pass.shape.tokens(), decoder.state(), pass.shape, true);
+  }
+  cursors.push_back({0, spec.context - 1});
+  prompts_ = {decoder.state().device, prompts};
+  cursors_ = {decoder.state().device, cursors};
+}
+
+int64_t Prefill::first_id_of(const PromptPass& pass) const {
+  return int64_t{pass.start.sequence} * decoder_.spec().context + pass.start.position;
+}
+
+Launch Prefill::move_cursor(size_t index) const {
+  return decoder_.state().device.prepare(
+      Transfer{cursors_.data() + index, decoder_.state().cursor.data(), sizeof(Cursor)});
+}
+
+Launch Prefill::run_with(Communicator& communicator, const Launch& last) const {
+  const int64_t hidden = decoder_.spec().model.hidden;
+  std::map<int, std::shared_ptr<Launch>> shared_runs;  // copies for hundreds of passes would be large
+  for (const auto& [tokens, layers] : layers_) shared_runs[tokens] = std::make_shared<Launch>(layers.run(communicator));
+
+  std::vector<Launch> launches;
+  for (size_t index = 0; index < passes_.size(); ++index) {
+    const auto& [start, shape] = passes_[index];
+    const Layers& layers = layers_of(passes_[index]);
+    launches.push_back(move_cursor(index));
+    launches.push_back(layers.embed(prompts_.data() + first_id_of(passes_[index])));
+    launches.push_back(last && index + 1 == passes_.size() ? last
+                                                           : [run = shared_runs.at(shape.tokens())] { (*run)(); });
+    if (start.position + shape.positions < decoder_.spec().context) continue;
+    for (int64_t sequence = 0; sequence < shape.sequences; ++sequence) {
+      launches.push_back(decoder_.state().device.prepare(
+          Transfer{layers.stream().data() + ((sequence + 1) * shape.positions - 1) * hidden,
+                   decoder_.last_streams().data() + (start.sequence + sequence) * hidden, kBf16.row_bytes(hidden)}));
+    }
+  }
+  launches.push_back(move_cursor(passes_.size()));
+  launches.push_back(decoder_.choose_tokens(communicator));
+  return in_sequence(launches);
+}
+
+Launch Prefill::run(Communicator& communicator) const { return run_with(communicator, {}); }
+
+StepTrace Prefill::trace(Communicator& communicator) const {
+  const PromptPass& pass = passes_.back();
+  StepTrace trace{.fp8_inputs = true,
+                  .is_prompt = true,
+                  .tokens = tokens_to_follow(decoder_.spec(), pass.shape, pass.start,
+                                             prompts_.download(first_id_of(pass), pass.shape.tokens()))};
+  run_with(communicator, [&] { layers_of(pass).trace(communicator, trace.tokens, nullptr); })();
+  decoder_.read_results(trace);
+  return trace;
+}
+
+Traffic Prefill::traffic() const {
+  std::vector<PassShape> shapes;
+  shapes.reserve(passes_.size());
+  for (const PromptPass& pass : passes_) shapes.push_back(pass.shape);
+  return traffic_of(decoder_.spec(), shapes);
+}
+
+}  // namespace rankbench

@@ -1,0 +1,136 @@
+#include "decode/model/description.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "decode/model/footprint.hpp"
+#include "results/text_table.hpp"
+
+namespace rankbench {
+namespace {
+
+/// On each GPU.
+struct ArmMemory {
+  Footprint footprint;
+  int64_t decode_bytes;
+  int64_t prefill_bytes;
+};
+
+ArmMemory memory_of(const ModelQuestion& question, const Arm& arm) {
+  const DecodeSpec spec{question.model,
+                        arm,
+                        shard_of(question.model, arm, 0),
+                        question.batch,
+                        question.context,
+                        question.context + question.steps};
+  return {footprint_of(spec), bytes_needed(spec, Phase::kDecode, true), bytes_needed(spec, Phase::kPrefill, true)};
+}
+
+const char* name_of(const Rope& rope) {
+  constexpr const char* kNames[] = {"linear", "dynamic", "yarn", "llama3", "longrope"};
+  return rope.scaling == RopeScaling::kLinear && rope.factor == 1 ? "default" : kNames[static_cast<int>(rope.scaling)];
+}
+
+int window_of(const Model& model) {
+  return model.windows.empty() ? 0 : *std::max_element(model.windows.begin(), model.windows.end());
+}
+
+int64_t sliding_layers(const Model& model) {
+  return std::count_if(model.windows.begin(), model.windows.end(), [](int window) { return window > 0; });
+}
+
+std::vector<std::string> features_of(const Model& model) {
+  const std::pair<bool, const char*> all[] = {{model.qkv_bias, "QKV biases"},
+                                              {model.output_bias, "output bias"},
+                                              {model.mlp_bias, "MLP biases"},
+                                              {model.head_norms, "Q/K norms"},
+                                              {model.sinks, "attention sinks"},
+                                              {model.tied_head, "tied head"},
+                                              {model.rope.still_pairs > 0, "partial rotation"}};
+  std::vector<std::string> features;
+  for (const auto& [has, name] : all) {
+    if (has) features.emplace_back(name);
+  }
+  return features;
+}
+
+std::string with_commas(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(digits.begin() + place, ',');
+  return digits;
+}
+
+}  // namespace
+
+std::string describe_as_text(const ModelQuestion& question) {
+  const Model& model = question.model;
+  const Footprint whole = memory_of(question, {}).footprint;
+  std::vector<TableRow> facts{
+      {"parameters", with_commas(whole.parameters)},
+      {"read for each token", with_commas(whole.parameters_per_token)},
+      {"layers", fmt::format("{}, of width {}; vocabulary {}", model.layers, model.hidden, model.vocabulary)},
+      {"attention", fmt::format("{} query and {} KV heads of {}; RoPE {}", model.heads, model.kv_heads, model.head_dim,
+                                name_of(model.rope))},
+      {"MLP", model.has_experts()
+                  ? fmt::format("{} of {} experts, of width {}", model.top_k, model.experts, model.mlp_width)
+                  : fmt::format("dense, of width {}", model.mlp_width)}};
+  if (sliding_layers(model) > 0) {
+    facts.push_back(
+        {"window", fmt::format("{} positions, in {}", window_of(model), counted(sliding_layers(model), "layer"))});
+  }
+  if (!features_of(model).empty()) facts.push_back({"also", join(features_of(model), ", ")});
+  facts.push_back({"TP degrees", fmt::format("{}", fmt::join(valid_degrees(model), ", "))});
+
+  std::vector<TableRow> arms{{"arm", "read a token", "weights", "KV cache", "needed to decode", "to prefill"}};
+  for (const Arm& arm : question.arms) {
+    const auto [footprint, decode, prefill] = memory_of(question, arm);
+    arms.push_back({arm.name(), format_bytes(footprint.weight_bytes_per_token), format_bytes(footprint.weight_bytes),
+                    format_bytes(footprint.cache_bytes), format_bytes(decode), format_bytes(prefill)});
+  }
+  return fmt::format("{} ({}, {} weights)\n\n{}\nMemory on each GPU, for batch {}, context {} and {}:\n\n{}",
+                     model.name, model.family, model.kind_of_weights(), render_table("ll", facts), question.batch,
+                     question.context, counted(question.steps, "step"), render_table("lrrrrr", arms));
+}
+
+std::string describe_as_json(const ModelQuestion& question) {
+  const Model& model = question.model;
+  const Footprint whole = memory_of(question, {}).footprint;
+  nlohmann::ordered_json json{{"name", model.name},
+                              {"model_type", model.family},
+                              {"weights", model.kind_of_weights()},
+                              {"parameters", whole.parameters},
+                              {"parameters_per_token", whole.parameters_per_token},
+                              {"layers", model.layers},
+                              {"hidden", model.hidden},
+                              {"heads", model.heads},
+                              {"kv_heads", model.kv_heads},
+                              {"head_dim", model.head_dim},
+                              {"mlp_width", model.mlp_width},
+                              {"experts", model.experts},
+                              {"top_k", model.top_k},
+                              {"vocabulary", model.vocabulary},
+                              {"window", window_of(model)},
+                              {"sliding_layers", sliding_layers(model)},
+                              {"rope", name_of(model.rope)},
+                              {"features", features_of(model)},
+                              {"tp_degrees", valid_degrees(model)},
+                              {"batch", question.batch},
+                              {"context", question.context}};
+  for (const Arm& arm : question.arms) {
+    const auto [footprint, decode, prefill] = memory_of(question, arm);
+    json["arms"].push_back({{"arm", arm.name()},
+                            {"weight_bytes_per_token", footprint.weight_bytes_per_token},
+                            {"weight_bytes", footprint.weight_bytes},
+                            {"cache_bytes", footprint.cache_bytes},
+                            {"decode_bytes", decode},
+                            {"prefill_bytes", prefill}});
+  }
+  return json.dump(2) + "\n";
+}
+
+}  // namespace rankbench

@@ -1,0 +1,53 @@
+// The shape of a transformer.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "decode/model/rope.hpp"
+#include "kernels/model_operations.hpp"
+
+namespace rankbench {
+
+class Checkpoint;
+
+struct Model {
+  std::string name;
+  std::string family;  // Hugging Face's `model_type`
+  int layers = 0;
+  int hidden = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int mlp_width = 0;  // of one expert, if there are experts
+  int experts = 0;    // 0 for a dense MLP
+  int top_k = 0;
+  bool renormalise = true;  // as Router has it
+  int vocabulary = 0;
+  std::vector<int> windows;  // the positions that each layer sees, 0 for all; empty if every layer sees all
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;    // and the router's
+  bool head_norms = false;  // of queries and keys
+  bool sinks = false;
+  bool tied_head = false;
+  Activation activation = Activation::kSwiGlu;
+  float norm_epsilon = 1e-5F;
+  Rope rope;
+  std::shared_ptr<const Checkpoint> checkpoint;  // null for synthetic weights
+
+  bool operator==(const Model&) const = default;
+
+  [[nodiscard]] bool has_experts() const { return experts > 0; }
+  [[nodiscard]] int stored_mlps() const { return has_experts() ? experts : 1; }
+  [[nodiscard]] int routed_mlps() const { return has_experts() ? top_k : 1; }
+  [[nodiscard]] int window_of(int layer) const { return windows.empty() ? 0 : windows.at(layer); }
+  [[nodiscard]] const char* kind_of_weights() const { return checkpoint ? "checkpoint" : "synthetic"; }
+};
+
+/// An all-reduce after each layer's attention and MLP, and one small all-gather for the argmax.
+inline int all_reduces_per_token(const Model& model) { return 2 * model.layers; }
+inline int collectives_per_token(const Model& model) { return all_reduces_per_token(model) + 1; }
+
+}  // namespace rankbench

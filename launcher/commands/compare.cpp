@@ -1,0 +1,42 @@
+#include <fmt/format.h>
+
+#include "core/errors.hpp"
+#include "core/text.hpp"
+#include "launcher/command.hpp"
+#include "ranks/mpi_runtime.hpp"
+#include "results/analysis/comparison.hpp"
+#include "results/store/run_folder.hpp"
+
+namespace rankbench {
+namespace {
+
+double threshold_of(const Flags& flags) {
+  const std::string text = flags.text("threshold").value_or("5");
+  const double percent = parse_finite(text.ends_with('%') ? text.substr(0, text.size() - 1) : text).value_or(-1);
+  if (percent < 0) throw UsageError(fmt::format("--threshold takes a percentage from 0 up, not '{}'", text));
+  return percent / 100;
+}
+
+int compare(const Command& command, const std::vector<std::string>& arguments) {
+  if (launcher_rank() != 0) return 0;
+  const Flags flags = command.parse(arguments);
+  const double threshold = threshold_of(flags);
+  if (flags.operands().size() != 2) throw UsageError("name two runs to compare: BASE and NEW");
+  const Run base = load_run(flags.operands()[0], trim_for_comparison);
+  const Run next = load_run(flags.operands()[1], trim_for_comparison);
+  const RunComparison comparison = compare_runs(base, next, threshold);
+  print_result(render_comparison(base, next, comparison));
+  return exit_code_of(comparison.outcome());
+}
+
+}  // namespace
+
+Command compare_command() {
+  return {"compare",
+          {"BASE", "NEW"},
+          "Two saved runs side by side; exits 1 on a regression",
+          {{"threshold", "PERCENT", "the change in time that counts (default 5)"}},
+          compare};
+}
+
+}  // namespace rankbench

@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "core/errors.hpp"
+#include "decode/model/description.hpp"
+#include "decode/model/source.hpp"
+#include "launcher/command.hpp"
+#include "launcher/decode_options.hpp"
+#include "ranks/mpi_runtime.hpp"
+
+namespace rankbench {
+namespace {
+
+constexpr int kMostListedDegree = 8;
+
+std::vector<Arm> usual_arms(const Model& model) {
+  std::vector<Arm> arms;
+  for (const int degree : valid_degrees(model)) {
+    if (degree > kMostListedDegree) break;
+    for (const Format precision : {kBf16, kFp8, kMxfp4}) arms.push_back({degree, precision});
+  }
+  return arms;
+}
+
+int describe_model(const Command& command, const std::vector<std::string>& arguments) {
+  if (launcher_rank() != 0) return 0;
+  const Flags flags = command.parse(arguments);
+  if (flags.operands().empty())
+    throw UsageError("name a model: a preset, a config.json or its folder; `rankbench list` shows the presets");
+  const Model model = find_model(flags.operands().front());
+  const DecodeOptions options = read_decode_options(flags, {.arms = usual_arms(model)});
+  const ModelQuestion question{model, options.arms, std::ranges::max(options.batches),
+                               std::ranges::max(options.contexts), options.steps};
+  print_result(flags.has("json") ? describe_as_json(question) : describe_as_text(question));
+  return 0;
+}
+
+}  // namespace
+
+Command model_command() {
+  std::vector<FlagSpec> flags = arm_flags("all, up to TP8");
+  flags.push_back({"json", "", "print JSON"});
+  return {"model",
+          {"NAME|config.json|DIR"},
+          "Describes a model and the memory of each arm, without running it",
+          flags,
+          describe_model};
+}
+
+}  // namespace rankbench

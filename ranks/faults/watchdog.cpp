@@ -1,0 +1,212 @@
+#include "ranks/faults/watchdog.hpp"
+
+#include <fmt/format.h>
+
+#include <future>
+#include <utility>
+
+#include "ranks/mpi_runtime.hpp"
+#include "ranks/faults/stop_signals.hpp"
+#include "results/schema/run.hpp"
+
+namespace rankbench {
+namespace {
+
+using namespace std::chrono_literals;
+
+enum Kind { kHeartbeat, kCallOff, kEnd };
+
+constexpr int kIncomplete = static_cast<int>(Outcome::kIncomplete);
+constexpr double kHeartbeatSeconds = 0.1;
+constexpr double kMostHeartbeatsASecond = 20'000;  // at rank 0
+constexpr double kDeputyDelay = 1.5;               // so that rank 0, and then the first deputy, speak first
+constexpr double kSilenceAfterSignal = 1.2;        // mpirun sends SIGTERM 1 s after a death, and SIGKILL after 2 s
+constexpr double kWaitAfterSignal = 20;
+constexpr double kThawSeconds = 3;
+constexpr auto kLongestSave = 15s;  // the file system may be what hangs
+
+[[noreturn]] void sleep_for_ever() {
+  while (true) std::this_thread::sleep_for(1h);
+}
+
+}  // namespace
+
+double Watchdog::Age::at(uint64_t present_count, double now) {
+  if (std::exchange(count, present_count) != present_count) changed = now;
+  return now - changed;
+}
+
+Watchdog::Watchdog(const Group& world, double timeout, Say say)
+    : world_(world),
+      timeout_(timeout),
+      say_(std::move(say)),
+      hosts_(world.all_gather(host_name())),
+      mailbox_(world),
+      states_(world.rank() == 0 ? world.size() : 1, {.phase = doing_.phase}),
+      heard_(states_.size()),
+      ticker_([this](double now, double gap) { tick(now, gap); }) {}
+
+void Watchdog::enter(std::string phase, double patience) {
+  if (ending_) sleep_for_ever();
+  const std::lock_guard lock(mutex_);
+  doing_.phase = std::move(phase);
+  doing_.patience = patience;
+  ++doing_.phases;
+}
+
+Watchdog::Teamwork::Teamwork(Watchdog& watchdog, int first_rank, int connection, std::shared_ptr<Breaker> breaker)
+    : watchdog_(watchdog) {
+  const std::lock_guard lock(watchdog.mutex_);
+  watchdog.doing_.team = first_rank;
+  watchdog.doing_.connection = connection;
+  watchdog.doing_.breaker = std::move(breaker);
+}
+
+Watchdog::Teamwork::~Teamwork() {
+  const std::lock_guard lock(watchdog_.mutex_);
+  watchdog_.doing_.team = -1;
+  watchdog_.doing_.breaker.reset();
+}
+
+void Watchdog::set_witness(std::shared_ptr<Witness> witness) {
+  const std::lock_guard lock(mutex_);
+  doing_.witness = std::move(witness);
+}
+
+void Watchdog::fail(const std::string& error) {
+  if (const std::lock_guard lock(mutex_); true) doing_.fatal = error;
+  sleep_for_ever();
+}
+
+void Watchdog::stop(const Ending& ending) {
+  if (const std::lock_guard lock(mutex_); true) doing_.stop = ending;
+  sleep_for_ever();
+}
+
+void Watchdog::tick(double now, double gap) {
+  if (gap > silence_limit(timeout_)) thawing_until_ = now + kThawSeconds;
+  const Doing doing = [this] {
+    const std::lock_guard lock(mutex_);
+    return doing_;
+  }();
+  if (doing.stop) end_job(doing, *doing.stop);
+  const RankState own = own_state(doing, now);
+  receive(doing, now);
+  if (now < next_heartbeat_) return;
+  next_heartbeat_ = now + std::max(kHeartbeatSeconds, world_.size() / kMostHeartbeatsASecond);
+  send_heartbeat(own);
+  if (world_.rank() != 0) return watch_first_rank(doing, own, now);
+  states_.front() = own;
+  states_.front().just_thawed = now < thawing_until_;
+  heard_.front() = now;
+  judge(doing, now);
+}
+
+RankState Watchdog::own_state(const Doing& doing, double now) {
+  RankState state{.phase = doing.phase,
+                  .seconds = phase_age_.at(doing.phases, now),
+                  .patience = doing.patience,
+                  .team = doing.team,
+                  .connection = doing.connection,
+                  .fatal = doing.fatal,
+                  .signal = caught_stop_signal()};
+  state.since_signal = state.signal.empty() ? 0 : signal_age_.at(1, now);
+  if (doing.breaker) {
+    const std::optional<Interruption> interruption = doing.breaker->poll();
+    state.tripped = interruption.has_value();
+    state.interruption = interruption.value_or(Interruption{});
+    if (doing.breaker->is_in_collective()) state.activity = Activity::kInCollective;
+  }
+  const uint64_t waits = world_.waits().changes();
+  const double waited = wait_age_.at(waits, now);
+  if (ScopedFlag::is_set_at(waits)) {
+    state.activity = Activity::kWaiting;
+    state.seconds = waited;
+    phase_age_.changed += now - previous_tick_;  // the time is another rank's
+  }
+  previous_tick_ = now;
+  return state;
+}
+
+void Watchdog::receive(const Doing& doing, double now) {
+  for (const Mailbox::Message& message : mailbox_.collect()) {
+    if (message.kind == kEnd) {
+      ending_ = true;
+      if (doing.breaker) doing.breaker->trip({"the job is ending"});
+      std::this_thread::sleep_for(3s);  // for the launcher, which does not always act on MPI_Abort
+      std::_Exit(std::stoi(message.bytes));
+    }
+    const RankState state = deserialize_state(message.bytes);
+    if (message.kind == kHeartbeat) {
+      states_.at(message.from) = state;
+      heard_.at(message.from) = now;
+    } else if (doing.breaker && doing.connection == state.connection) {
+      doing.breaker->trip(state.interruption);
+    }
+  }
+}
+
+void Watchdog::send_heartbeat(const RankState& own) {
+  if (world_.rank() != 0) return mailbox_.post(0, kHeartbeat, serialize(own));
+  if (world_.size() > 1) mailbox_.post(1, kHeartbeat, serialize(own));
+  if (world_.size() > 2) mailbox_.post(world_.size() - 1, kHeartbeat, serialize(own));
+}
+
+void Watchdog::judge(const Doing& doing, double now) {
+  for (size_t rank = 0; rank < states_.size(); ++rank) states_[rank].silence = now - heard_[rank];
+  const Diagnosis diagnosis = diagnose(states_, hosts_, timeout_);
+  if (diagnosis.ending) end_job(doing, *diagnosis.ending);
+  if (diagnosis.if_killed != expected_ && doing.witness && doing.witness->expect(diagnosis.if_killed)) {
+    expected_ = diagnosis.if_killed;
+  }
+  for (const CallOff& call_off : diagnosis.call_offs) {
+    const std::string bytes = serialize({.connection = call_off.connection, .interruption = call_off.interruption});
+    const RankState& member = states_[call_off.ranks.front()];
+    if (call_off.interruption.by_deadline && announced_.emplace(member.team, member.connection).second) {
+      say_(fmt::format("in '{}', {}. Aborting it, and going on", member.phase, call_off.interruption.reason));
+    }
+    for (const int rank : call_off.ranks) mailbox_.post(rank, kCallOff, bytes);
+  }
+}
+
+void Watchdog::watch_first_rank(const Doing& doing, const RankState& own, double now) {
+  if (world_.rank() == 1 || world_.rank() == world_.size() - 1) {
+    const double delay = world_.rank() == 1 ? 0 : kDeputyDelay;
+    const double limit = own.signal.empty() ? silence_limit(timeout_) + kDeputyDelay : kSilenceAfterSignal;
+    if (now - heard_.front() > limit + delay) end_job(doing, loss_of({0}, states_.front(), hosts_));
+  }
+  // No wait outlasts the longest deadline, an abort and one more phase.
+  const double longest_wait = (patience_to_connect(world_.size()) + 2) * silence_limit(timeout_) + 30;
+  if (own.seconds < longest_wait && own.since_signal < kWaitAfterSignal) return;
+  end_job(doing, {fmt::format("rank {} on {} had no word from rank 0 on {} or its deputies in '{}'", world_.rank(),
+                              host_name(), hosts_.front(), own.phase),
+                  {0}});
+}
+
+void Watchdog::end_job(const Doing& doing, const Ending& ending) {
+  ending_ = true;
+  say_(ending.reason + (ending.advice.empty() ? "" : ". " + ending.advice));
+  int exit_code = kIncomplete;
+  std::future<int> saved;  // never destroyed, which would wait
+  if (doing.witness) {
+    saved = std::async(std::launch::async, [&] { return doing.witness->save(ending); });
+    for (auto left = 0ms + kLongestSave; left > 0ms && saved.wait_for(100ms) != std::future_status::ready;
+         left -= 100ms) {
+      mailbox_.collect();
+      send_heartbeat({.phase = "saving the run"});
+    }
+    if (saved.wait_for(0s) == std::future_status::ready) exit_code = saved.get();
+  }
+  // NCCL's kernels spin until they are told to stop, and can hold up the end of their process.
+  if (doing.breaker) doing.breaker->trip({"the job is ending"});
+  for (int rank = 0; rank < world_.size(); ++rank) {
+    if (rank != world_.rank()) mailbox_.post(rank, kEnd, std::to_string(exit_code));
+  }
+  for (int round = 0; round < 10 && world_.size() > 1; ++round) {
+    mailbox_.collect();
+    std::this_thread::sleep_for(10ms);
+  }
+  MpiRuntime::abort(exit_code);
+}
+
+}  // namespace rankbench

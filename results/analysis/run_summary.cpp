@@ -1,0 +1,79 @@
+#include "results/analysis/run_summary.hpp"
+
+#include <fmt/format.h>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace rankbench {
+
+std::string describe_hardware(const Run& run) {
+  constexpr size_t kMostModels = 3;
+  std::set<std::string> hosts;
+  std::set<std::string> gpus;
+  std::map<std::string, size_t> devices_by_model;
+  for (const RankInfo& rank : run.ranks) {
+    hosts.insert(rank.host);
+    if (!rank.device.uuid.empty() && !gpus.insert(rank.device.uuid).second) continue;
+    ++devices_by_model[rank.device.is_gpu() ? rank.device.name : fmt::format("CPU rank ({})", rank.device.name)];
+  }
+  std::vector<std::string> models;
+  for (const auto& [model, count] : devices_by_model) {
+    if (models.size() < kMostModels) models.push_back(fmt::format("{} x {}", count, model));
+  }
+  if (devices_by_model.size() > models.size()) models.emplace_back("others");
+  return fmt::format("{} on {}, {}", counted(run.info.world_size, "rank"), counted(hosts.size(), "host"),
+                     join(models, ", "));
+}
+
+std::string or_unknown(const std::string& text, const char* what) {
+  return text.empty() ? fmt::format("{} unknown", what) : text;
+}
+
+std::string describe_origin(const Run& run) {
+  return fmt::format("rankbench {} ({}), {}: {}", or_unknown(run.info.version, "version"),
+                     or_unknown(run.info.commit, "commit"), or_unknown(run.info.started, "date"),
+                     describe_hardware(run));
+}
+
+std::vector<std::string> describe_outcome(const Run& run, size_t cases, const RankIndex& ranks) {
+  const RunInfo& info = run.info;
+  std::map<Status, size_t> counts;
+  for (const Record& record : run.results) ++counts[record.status];
+  std::vector<std::string> tally;
+  tally.reserve(counts.size());
+  for (const auto& [status, count] : counts) tally.push_back(fmt::format("{} {}", count, name_of(status)));
+  std::string text = fmt::format("{}: {}", upper_case(name_of(info.outcome)), counted(cases, "case"));
+  if (!tally.empty()) text += fmt::format(", {} ({})", counted(run.results.size(), "result"), join(tally, ", "));
+  if (info.duration > 0) text += " in " + format_seconds(info.duration);
+  if (!info.complete) text += "; the run is incomplete: it stopped before its end";
+  if (!info.complete && info.planned_cases > 0) text += fmt::format(", with {} planned", info.planned_cases);
+  std::vector<std::string> lines{text};
+  if (!info.reason.empty()) lines.push_back("Stopped because " + info.reason);
+  if (!info.suspect_ranks.empty()) lines.push_back("Suspect: " + ranks.locate(info.suspect_ranks));
+  return lines;
+}
+
+std::set<Basis> bases_in(const Run& run) {
+  std::set<Basis> bases;
+  for (const Record& record : run.results) {
+    if (record.status != Status::kSkipped) bases.insert(record.basis);
+  }
+  return bases;
+}
+
+Facts facts_of(const std::vector<RankInfo>& ranks) {
+  Facts facts;
+  for (const RankInfo& rank : ranks) {
+    facts["device"][rank.device.name].push_back(rank.rank);
+    if (rank.device.processors > 0) facts["processors"][std::to_string(rank.device.processors)].push_back(rank.rank);
+    for (const Labels* labels : {&rank.device.details, &rank.libraries, &rank.inventory, &rank.environment}) {
+      for (const auto& [key, value] : *labels) facts[key][value].push_back(rank.rank);
+    }
+  }
+  // These say which GPU or host it was, not what kind; the inventory's model is the device's name.
+  for (const char* key : {kBusId, kNearAdapters, "SLURMD_NODENAME", "NCCL_HOSTID", "model"}) facts.erase(key);
+  return facts;
+}
+
+}  // namespace rankbench

@@ -1,0 +1,19 @@
+// A sweep as records.
+#pragma once
+
+#include "results/nccl_tests/sweep.hpp"
+#include "results/schema/record.hpp"
+
+namespace rankbench::nccl_tests {
+
+/// Records without ranks: one for each half of a row, and one more if the sweep failed in a way that no row shows.
+/// That one is named for the last row that was due. If the sweep has no row to give the type, `model` does: a
+/// finished sweep that was started alike, or null.
+std::vector<Record> records_of(const Sweep& sweep, Collective collective, const Sweep* model);
+
+/// What a log lacks, where that is the cause of an error: it is then missing evidence, and no sign of bad hardware.
+/// With ranks missing, the log's other records are not of the group that they name.
+enum class Omission { kNone, kRows, kRanks };
+Omission omission_in(const Record& record);
+
+}  // namespace rankbench::nccl_tests

@@ -1,0 +1,49 @@
+// A run on disk: journal.jsonl as it goes, run.json at its end.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "core/piece_stream.hpp"
+#include "results/store/output_file.hpp"
+#include "results/run_reader.hpp"
+
+namespace rankbench {
+
+class RunFolder {
+ public:
+  /// Creates the folder and starts its journal. Throws UsageError if it cannot, or if a run is already there.
+  RunFolder(std::filesystem::path path, const Run& start);
+
+  /// The same, in a new folder of the current one that is named for the time.
+  static RunFolder with_dated_name(const Run& start);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  /// These throw std::system_error. The first two are on disk when they return.
+  void append(const std::vector<Record>& records);
+  void finish(const Run& run);
+  void reserve(int64_t bytes) { journal_->reserve(bytes); }
+
+  /// What a long case has to show so far, in place of what it had before. The journal's readers add it, until the next
+  /// `append`. It has a file of its own, since the journal would grow without bound.
+  void keep_unfinished(const std::vector<Record>& records);
+
+  /// What the journal says of the run if the job is killed before the next call; null for nothing.
+  void expect_end(const RunInfo* info);
+
+ private:
+  std::filesystem::path path_;
+  std::unique_ptr<OutputFile> journal_;
+  bool has_unfinished_ = false;
+};
+
+/// The file appears whole or not at all. Both throw std::system_error.
+void write_whole_file(const std::filesystem::path& path, const TextWriter& write);
+void write_run_file(const std::filesystem::path& folder, const Run& run);
+
+/// Both take a run's folder, its run.json or its journal, and throw UsageError naming the file and the cause.
+std::filesystem::path file_of_run(const std::filesystem::path& path);
+Run load_run(const std::filesystem::path& path, const RecordTrimmer& trim = {});
+
+}  // namespace rankbench

@@ -1,0 +1,87 @@
+// One rank's buffers for a run of calls to one collective, and the check of what those calls wrote.
+#pragma once
+
+#include "kernels/peer/pattern.hpp"
+#include "suites/fabric/payload.hpp"
+#include "suites/runner/suite.hpp"
+
+namespace rankbench {
+
+struct Verified {
+  Check check;
+  int64_t wrong_elements = 0;
+};
+
+/// Every bit of `slots` against the pattern; with `corrupt`, after damaging one.
+Verified verify_pattern(Device& device, const Pattern& pattern, const Slots& slots, bool corrupt);
+
+/// Calls rotate through slots. A call that is in place spoils its own input, and any call hides what the one before it
+/// wrote, so the last calls of a run get slots that nothing else touches, and those are checked.
+class Exchange {
+ public:
+  struct Shape {
+    int calls = 1;  // in a run
+    int slots = 1;  // no more than calls
+    bool checked = true;
+  };
+
+  /// Memory to use in place of its own.
+  struct Buffers {
+    std::shared_ptr<void> sent;      // for `slots` sizes; in place, only to set an input aside
+    std::shared_ptr<void> received;  // for twice as many, if calls are checked
+  };
+
+  /// `params` are those of `collective_case`. Does not communicate.
+  Exchange(const Params& params, const Bench& bench, Team& team, Shape shape, Buffers buffers = {});
+  Exchange(const CollectiveCase& item, Device& device, Communicator& communicator, const Group& group, uint64_t seed,
+           Shape shape, Buffers buffers = {});
+
+  [[nodiscard]] Collective collective() const { return item_.collective; }
+  [[nodiscard]] int64_t bytes() const { return size_.bytes; }
+  [[nodiscard]] int calls() const { return shape_.calls; }
+
+  /// How many of the last `calls_made` of a run `verify` sees.
+  [[nodiscard]] int checked_calls(int calls_made) const;
+
+  /// All members together.
+  void register_buffers(Registration kind);
+
+  /// New inputs, and outputs that no call has written.
+  void reset();
+
+  /// Only the run that is `last` before `verify` writes to the checked slots.
+  void call(int index, bool last) const;
+  void call_unchecked(int index) const { launches_[index % shape_.slots](); }
+
+  [[nodiscard]] Verified verify(int calls_made, bool corrupt = false) const;
+
+  /// What the last call of a run writes, where each rank receives the whole size.
+  [[nodiscard]] MemoryRange last_output() const { return {output_of(output_slots() - 1), size_.bytes}; }
+
+  void describe(Record& record) const;
+
+ private:
+  [[nodiscard]] bool overlap_is_undefined() const;
+  [[nodiscard]] bool uses_sent() const { return !item_.in_place || overlap_is_undefined(); }
+  [[nodiscard]] int output_slots() const { return shape_.slots * (shape_.checked ? 2 : 1); }
+  [[nodiscard]] uint8_t* input_of(int slot) const;
+  [[nodiscard]] uint8_t* output_of(int slot) const;
+  [[nodiscard]] Launch prepare(int slot) const;
+
+  CollectiveCase item_;
+  Device& device_;
+  Communicator& communicator_;
+  int rank_;
+  Shape shape_;
+  ElementType type_;
+  CollectiveSize size_;
+  Payload payload_;
+  Pattern input_;
+  Pattern output_;
+  Buffers buffers_;
+  std::vector<std::shared_ptr<void>> registrations_;
+  std::vector<Launch> launches_;  // one for each slot that receives
+  int64_t turn_ = 0;
+};
+
+}  // namespace rankbench

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "decode/engine/decoder.hpp"
+#include "decode/model/footprint.hpp"
+#include "decode/engine/projection.hpp"
+#include "suites/runner/suite.hpp"
+
+namespace rankbench {
+
+struct ArmSetting {
+  DecodeSpec spec;
+  std::shared_ptr<const ShardWeights> weights;
+  std::optional<LinkProfile> link;
+  int64_t free_bytes_before = 0;  // on this device, with no model on it
+};
+
+/// What decode and prefill cases share. In a team smaller than the arm's degree they time the first shard alone, and
+/// project the arm from it.
+class ArmWorkload : public Workload {
+ public:
+  void describe(Record& record) const override;
+  std::optional<Check> recheck() override;
+
+ protected:
+  ArmWorkload(const ArmSetting& setting, Phase phase, Bench& bench, Team& team);
+
+  [[nodiscard]] const DecodeSpec& spec() const { return decoder_.spec(); }
+  [[nodiscard]] bool is_projected() const { return team_.group().size() < spec().shard.degree; }
+
+  /// The first thing that a check does.
+  void choose_all_reduce(const Traffic& traffic);
+  [[nodiscard]] Communicator& communicator() const { return *choice_.communicator; }
+
+  /// Stages come from the trace and results from `timed`, which must repeat it: they agree only if both are right.
+  Check check_against(StepTrace trace, const Launch& timed, bool corrupt);
+
+  /// The median time of the work with another communicator; the team's slowest.
+  using TimeWith = std::function<double(Communicator& communicator)>;
+
+  /// From the tokens that a sample reads or makes. Returns the time without communication.
+  double conclude_with(Record& record, const TimeWith& time_with, int64_t tokens) const;
+
+  Bench& bench_;
+  Team& team_;
+  Decoder decoder_;
+  Footprint footprint_;
+  std::unique_ptr<Communicator> local_;
+  Launch between_samples_;
+
+ private:
+  void describe_all_reduce(Record& record) const;
+  std::optional<double> project(Record& record, double shard_seconds) const;
+
+  Phase phase_;
+  std::optional<LinkProfile> link_;
+  int64_t free_bytes_before_;
+  Array<float> token_;
+  Traffic traffic_;
+  std::optional<Projection> projection_;  // also of a measured arm, to be checked by it
+  AllReduceChoice choice_;
+};
+
+}  // namespace rankbench

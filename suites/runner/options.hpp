@@ -1,0 +1,94 @@
+// What the user asked to measure, already checked.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "decode/engine/link.hpp"
+#include "decode/model/shard.hpp"
+#include "results/analysis/decode_answer.hpp"
+
+namespace rankbench {
+
+struct Drill {
+  enum class Kind { kNone, kCorrupt, kSlow, kHang, kCrash, kStall };
+
+  Kind kind = Kind::kNone;
+  int rank = 0;
+  double slowdown = 2;
+  std::string text;
+};
+
+constexpr int kDefaultTrials = 21;
+constexpr int kDefaultContext = 512;
+
+struct DecodeOptions {
+  std::optional<Model> model;  // otherwise the device's default
+  std::vector<Arm> arms;       // if none, the device's defaults, with these two options
+  bool fp8_head = false;
+  bool fp8_activations = false;
+  std::vector<int> batches{1};
+  std::vector<int> contexts{kDefaultContext};
+  int steps = kDefaultSteps;
+  bool breakdown = false;
+  bool link_by_gpu = true;  // otherwise `link`, or none
+  std::optional<LinkProfile> link;
+};
+
+struct MatrixShape {
+  int rows;
+  int cols;
+};
+
+struct MoeShape {
+  int experts;
+  int top_k;
+  int hidden;
+  int width;
+};
+
+struct MoeFormats {
+  Format gate_up;
+  Format down;
+};
+
+/// M tokens times N x K weights.
+struct GemmShape {
+  int m;
+  int n;
+  int k;
+};
+
+struct StackShape {
+  int layers;
+  int width;
+  int tokens;  // on each rank
+};
+
+/// A list that is not empty replaces the suite's own.
+struct KernelOptions {
+  std::vector<MatrixShape> shapes;
+  std::vector<Format> formats;
+  std::vector<int> tokens;
+  std::vector<MoeShape> moe_shapes;
+  std::vector<MoeFormats> moe_formats;
+  std::vector<std::string> recipes;
+  std::vector<GemmShape> gemm_shapes;
+  std::vector<StackShape> stack_shapes;
+  std::vector<std::string> providers;  // of f32 GEMM on a CPU
+  bool all_shapes = false;             // otherwise a representative few
+};
+
+struct RunOptions {
+  std::vector<std::string> suites;  // with no filter either, empty means the main job
+  std::string filter;
+  int trials = kDefaultTrials;
+  std::optional<int> warmup;  // otherwise until the rate settles
+  uint64_t seed = 1;
+  Drill drill;
+  KernelOptions kernels;
+  DecodeOptions decode;
+};
+
+}  // namespace rankbench

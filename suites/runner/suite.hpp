@@ -1,0 +1,92 @@
+#pragma once
+
+#include "suites/runner/options.hpp"
+#include "suites/runner/teams.hpp"
+#include "suites/runner/workload.hpp"
+
+namespace rankbench {
+
+/// What cases are sized by. The same on every rank.
+struct Machine {
+  bool on_gpus = false;
+  int world_size = 1;
+};
+
+struct Case {
+  std::string name;
+  std::string provider = "native";
+  Params params;
+  int team_size = 1;
+  bool wants_ceiling = true;  // whether it is shown against the read bandwidth
+  std::string skip_reason;
+  bool in_main_job = true;  // otherwise it runs only when its suite is named or a filter matches it
+  int64_t least_bytes = 0;  // of device memory, where users choose the size
+  Grouping groups;          // if any, in place of `team_size`; a rank in none gives no record
+  int attempt = 1;
+  bool uses_communicator = true;
+  bool corrupt_in_any_place = false;  // that drill strikes it even when it is not the run's second case
+  bool wants_copy_rate = false;       // whether it is shown against the copy bandwidth too
+};
+
+/// What one rank measures with.
+struct Bench {
+  const RunOptions& options;
+  Machine machine;
+  const Group& world;
+  Watchdog& watchdog;
+  Device& device;
+  Teams& teams;
+  int64_t free_bytes = 0;  // the least that any rank has
+  bool timed = true;
+  bool shared = false;  // ranks share a GPU, so no time is kept, even if it is taken
+};
+
+class Suite {
+ public:
+  virtual ~Suite() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual std::string description() const = 0;
+  [[nodiscard]] virtual std::vector<Case> cases(const RunOptions& options, const Machine& machine) const = 0;
+
+  /// Whether a filter reaches its cases only by spelling out its name, or with --suite.
+  [[nodiscard]] virtual bool must_be_named() const { return false; }
+
+  /// The seconds that a case lasts, if it goes by the clock and not by trials. It then runs in rounds of `sample` and
+  /// `recheck`, and unless its team fails, each member has a record, whose check is what `conclude` leaves there. That
+  /// is also called between rounds, for a record of the time so far.
+  [[nodiscard]] virtual std::optional<double> duration(const Case& /*item*/) const { return std::nullopt; }
+
+  /// Before anything runs: may give the selected cases a reason to skip, or refuse them with a UsageError.
+  virtual void vet(std::vector<Case>& /*selected*/, const Bench& /*bench*/) const {}
+
+  /// On all ranks together, before the suite's first case. It must not throw.
+  virtual void set_up(const std::vector<Case>& /*selected*/, Bench& /*bench*/) {}
+
+  virtual std::unique_ptr<Workload> build(const Case& item, Bench& bench, Team& team) const = 0;
+};
+
+std::unique_ptr<Suite> bandwidth_suite();
+std::unique_ptr<Suite> matvec_suite();
+std::unique_ptr<Suite> moe_suite();
+std::unique_ptr<Suite> gemm_suite();
+std::unique_ptr<Suite> collective_suite();
+std::unique_ptr<Suite> p2p_suite();
+std::unique_ptr<Suite> decode_suite();
+std::unique_ptr<Suite> prefill_suite();
+std::unique_ptr<Suite> memory_suite();
+std::unique_ptr<Suite> digest_suite();
+std::unique_ptr<Suite> soak_suite();
+std::unique_ptr<Suite> grouped_gemm_suite();
+std::unique_ptr<Suite> cast_suite();
+std::unique_ptr<Suite> norm_suite();
+std::unique_ptr<Suite> layouts_suite();
+std::unique_ptr<Suite> attention_suite();
+std::unique_ptr<Suite> quant_suite();
+std::unique_ptr<Suite> stack_suite();
+
+/// The case that measures each device's ceiling.
+constexpr const char* kCeilingCase = "bandwidth/read";
+constexpr const char* kCopyCase = "bandwidth/copy";
+
+}  // namespace rankbench

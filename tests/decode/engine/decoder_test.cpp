@@ -1,0 +1,175 @@
+#include "decode/model/footprint.hpp"
+#include "decode/engine/logit_error.hpp"
+#include "decode/engine/prefill.hpp"
+#include "decode/blocks/step_check.hpp"
+#include "tests/support/decode.hpp"
+#include "tests/support/device_test.hpp"
+#include "tests/support/fixtures.hpp"
+#include "tests/support/text.hpp"
+
+namespace rankbench {
+namespace {
+
+class DecoderTest : public DeviceTest {
+ protected:
+  Communicator& alone() {
+    if (!alone_) alone_ = open_disconnected(device());
+    return *alone_;
+  }
+
+  static Check check(const Decoder& decoder, const StepTrace& trace) {
+    return check_step(decoder.state(), Group::world(), trace);
+  }
+
+ private:
+  std::unique_ptr<Communicator> alone_;
+};
+
+TEST_P(DecoderTest, EveryStageOfAStepMatchesFp64) {
+  for (const char* name : {"tiny-moe", "tiny-dense"}) {
+    for (const auto& [arm, context, batch] : {std::tuple{"tp1:bf16", 0, 1},
+                                              {"tp1:fp8", 300, 1},
+                                              {"tp4:mxfp4+fp8-head", 17, 1},
+                                              {"tp8:fp8+w8a8", 40, 1},
+                                              {"tp2:fp8", 40, 3},
+                                              {"tp4:bf16", 5, 64}}) {
+      const DecodeSpec spec = spec_of(name, arm, context, batch);
+      if (spec.arm.fp8_activations && !multiplies_fp8()) continue;
+      const FilledDecoder decoder(device(), spec);
+      EXPECT_TRUE(passes(check(decoder, decoder.forced_step(alone(), 0)))) << name << " " << arm;
+    }
+  }
+}
+
+TEST_P(DecoderTest, EveryStageOfAPrefillMatchesFp64) {
+  for (const auto& [name, arm, context, batch, pass_tokens] : {std::tuple{"tiny-moe", "tp2:fp8", 300, 1, kPassTokens},
+                                                               {"tiny-moe", "tp4:mxfp4", 7, 5, 16},
+                                                               {"tiny-dense", "tp2:bf16", 170, 2, 100},
+                                                               {"tiny-dense", "tp4:fp8", 17, 1, 16}}) {
+    DecodeSpec spec = spec_of(name, arm, context, batch);
+    if (spec.arm.precision == kFp8 && !multiplies_fp8()) continue;
+    spec.pass_tokens = pass_tokens;
+    const Decoder decoder(device(), spec);
+    EXPECT_TRUE(passes(check(decoder, Prefill(decoder).trace(alone())))) << name << " " << arm;
+  }
+}
+
+TEST_P(DecoderTest, GraphEqualsEager) {
+  for (const char* name : {"tiny-moe", "tiny-dense"}) {
+    EXPECT_TRUE(FilledDecoder(device(), spec_of(name, "tp1:fp8", 250)).graph_equals_eager(alone(), kTestSteps)) << name;
+    EXPECT_TRUE(FilledDecoder(device(), spec_of(name, "tp1:bf16", 140, 40)).graph_equals_eager(alone(), 2)) << name;
+  }
+}
+
+TEST_P(DecoderTest, EveryPrecisionHoldsTheSameModel) {
+  const LogitSample baseline =
+      sample_logits(FilledDecoder(device(), spec_of("tiny-moe", "tp1:bf16", 40)), Group::world(), alone(), nullptr);
+  // Unrelated models would be 1.4 apart; E4M3 rounds each weight by about 2.7%, and E2M1 by 12%.
+  for (const auto& [arm, batch, least, most] : {std::tuple{"tp1:fp8", 1, 0.02, 0.15},
+                                                {"tp1:fp8+w8a8", 1, 0.02, 0.15},
+                                                {"tp1:mxfp4", 1, 0.1, 0.4},
+                                                {"tp1:bf16+fp8-head", 1, 0.02, 0.04},
+                                                {"tp1:bf16", 5, 0.0, kLogitBound}}) {
+    const DecodeSpec spec = spec_of("tiny-moe", arm, 40, batch);
+    if (spec.arm.fp8_activations && !multiplies_fp8()) continue;
+    const FilledDecoder decoder(device(), spec);
+    const double error = logit_error(sample_logits(decoder, Group::world(), alone(), &baseline), baseline);
+    EXPECT_GE(error, least) << arm;
+    EXPECT_LT(error, most) << arm;
+    EXPECT_GT(decoder.take_distinct_experts(), 5);
+  }
+}
+
+TEST_P(DecoderTest, RealWeightsAreComparedOnTheirOwnText) {
+  const auto sample = [&](const char* arm, int context, const LogitSample* baseline) {
+    return sample_logits(FilledDecoder(device(), spec_of(checkpoint_folder("qwen3"), arm, context)), Group::world(),
+                         alone(), baseline);
+  };
+  const LogitSample baseline = sample("tp1:bf16", 30, nullptr);
+  const auto first_step = std::span(baseline.logits).first(baseline.logits.size() / kComparedSteps);
+  EXPECT_EQ(baseline.tokens[1], std::max_element(first_step.begin(), first_step.end()) - first_step.begin());
+  EXPECT_EQ(sample("tp1:bf16", 0, nullptr).logits, baseline.logits);
+  EXPECT_EQ(sample("tp1:mxfp4", 30, &baseline).tokens, baseline.tokens);
+}
+
+TEST_P(DecoderTest, RoutesCanBeImposedWhateverTheSoftmaxCovers) {
+  for (const bool renormalise : {true, false}) {
+    DecodeSpec spec = spec_of("tiny-moe", "tp1:bf16", 3);
+    spec.model.renormalise = renormalise;
+    const FilledDecoder decoder(device(), spec);
+    const StepTrace natural = decoder.forced_step(alone(), 0);
+    const Routes own = natural.tokens.front().routes();
+    EXPECT_EQ(decoder.forced_step(alone(), 0, &own).logits, natural.logits);
+    const Routes others(spec.model.layers, {1, 6});
+    for (const std::vector<int>& experts : decoder.forced_step(alone(), 0, &others).tokens.front().routes()) {
+      EXPECT_TRUE(std::is_permutation(experts.begin(), experts.end(), others[0].begin()));
+    }
+  }
+}
+
+TEST_P(DecoderTest, TheRunTimeCheckCatchesDamageToAnyStage) {
+  const FilledDecoder decoder(device(), spec_of("tiny-moe", "tp1:bf16", 40, 2));
+  const StepTrace right = decoder.forced_step(alone(), 0);
+  EXPECT_TRUE(passes(check(decoder, right)));
+
+  using Damage = void (*)(StepTrace&);
+  const std::vector<std::pair<const char*, Damage>> damages{
+      {"embedding", [](StepTrace& trace) { trace.tokens[0].id ^= 1; }},
+      {"QKV", [](StepTrace& trace) { trace.tokens[1].layers[3].qkv[0] = NAN; }},
+      {"attention", [](StepTrace& trace) { trace.tokens[0].layers[0].attended[70] += 0.2; }},
+      {"cached key", [](StepTrace& trace) { trace.tokens[0].position = 39; }},
+      {"all-reduce", [](StepTrace& trace) { trace.tokens[1].layers[0].mlp.after[5] += 0.5; }},
+      {"after the MLP",
+       [](StepTrace& trace) {
+         StreamTrace& mlp = trace.tokens[1].layers[0].mlp;
+         mlp.after = mlp.partial = mlp.before;
+       }},
+      {"activations", [](StepTrace& trace) { trace.tokens[1].layers[3].activations.back() += 1; }},
+      {"wrong experts",
+       [](StepTrace& trace) { trace.tokens[0].layers[3].experts[0] = trace.tokens[0].layers[3].experts[1]; }},
+      {"logit", [](StepTrace& trace) { trace.logits.back() += 0.01F; }},
+      {"logit", [](StepTrace& trace) { trace.logits[1001] = NAN; }},
+      {"fed back", [](StepTrace& trace) { trace.next_tokens[1] ^= 1; }},
+      {"position", [](StepTrace& trace) { --trace.next_position; }}};
+  for (const auto& [stage, damage] : damages) {
+    StepTrace trace = right;
+    damage(trace);
+    const Check result = check(decoder, trace);
+    EXPECT_FALSE(result.passed()) << stage;
+    EXPECT_TRUE(mentions(result.worst, stage));
+  }
+}
+
+TEST_P(DecoderTest, TakesNoMoreMemoryThanItAsksFor) {
+  for (const char* arm : {"tp1:bf16", "tp4:fp8", "tp4:mxfp4"}) {
+    const DecodeSpec spec = spec_of("tiny-moe", arm, 40, 2);
+    const Decoder decoder(device(), spec);
+    int64_t taken = 0;
+    for (const MemoryRange& range : decoder.ranges()) taken += range.bytes;
+    const Footprint footprint = footprint_of(spec);
+    EXPECT_GE(taken, footprint.weight_bytes + footprint.cache_bytes);
+    EXPECT_LE(taken, 1.1 * static_cast<double>(footprint.weight_bytes + footprint.cache_bytes));
+  }
+}
+
+ON_CPU_AND_CUDA(DecoderTest);
+
+TEST(PromptPasses, CoverEveryTokenOnceInAtMostTwoShapes) {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    const auto draw = [&](int index, int most) { return 1 + static_cast<int>(random_bits(seed, index) % most); };
+    const DecodeSpec spec{.batch = draw(0, 9), .context = draw(1, 50), .pass_tokens = draw(2, 70)};
+    std::set<std::pair<int, int>> shapes;
+    int next = 0;
+    for (const auto& [start, shape] : plan_passes(spec)) {
+      ASSERT_EQ(start.sequence * spec.context + start.position, next);
+      ASSERT_TRUE(shape.tokens() <= spec.pass_tokens && (shape.sequences == 1 || shape.positions == spec.context));
+      next += shape.tokens();
+      shapes.emplace(shape.sequences, shape.positions);
+    }
+    ASSERT_EQ(next, spec.batch * spec.context);
+    ASSERT_LE(shapes.size(), 2);
+  }
+}
+
+}  // namespace
+}  // namespace rankbench

@@ -1,0 +1,105 @@
+// Tiny checkpoints of every family against Hugging Face transformers, at TP1 and, under mpirun, at the ranks' degree.
+#include <fmt/format.h>
+
+#include "decode/engine/prefill.hpp"
+#include "decode/blocks/step_check.hpp"
+#include "tests/support/decode.hpp"
+#include "tests/support/device_test.hpp"
+#include "tests/support/fixtures.hpp"
+
+namespace rankbench {
+namespace {
+
+struct Reading {
+  int batch;
+  int prompt;  // positions that go through prefill; the rest are decoded
+  int pass_tokens = kPassTokens;
+};
+
+class TransformersTest : public DeviceTest {
+ protected:
+  /// Over the prefill's logits and every step's.
+  double largest_error(const std::string& name, const char* precision, const Reading& reading) {
+    if (!communicator_) communicator_ = open_communicator(world_, device());
+    const KnownLogits known = known_logits(name);
+    DecodeSpec spec = spec_of(checkpoint_folder(name), fmt::format("tp{}:{}", world_.size(), precision), reading.prompt,
+                              reading.batch, world_.rank());
+    spec.capacity = static_cast<int>(known.tokens.front().size());
+    spec.pass_tokens = reading.pass_tokens;
+    const Decoder decoder(device(), spec);
+
+    double largest = 0;
+    const auto compare = [&](const Launch& launch, int position) {
+      launch();
+      StepTrace trace;
+      decoder.read_results(trace);
+      for (int sequence = 0; sequence < spec.batch; ++sequence) {
+        const double error =
+            relative_distance(widen(gather_logits(spec, world_, trace, sequence)), known.logits[sequence][position]);
+        largest = std::isnan(error) ? INFINITY : std::max(largest, error);
+      }
+    };
+    std::vector<int32_t> prompts;
+    for (int sequence = 0; sequence < spec.batch; ++sequence) {
+      prompts.insert(prompts.end(), known.tokens[sequence].begin(), known.tokens[sequence].begin() + reading.prompt);
+    }
+    if (reading.prompt > 0) compare(Prefill(decoder, prompts).run(*communicator_), reading.prompt - 1);
+    const Launch step = decoder.record_step(*communicator_);
+    for (int position = reading.prompt; position < spec.capacity; ++position) {
+      std::vector<int32_t> tokens(spec.batch);
+      for (int sequence = 0; sequence < spec.batch; ++sequence) tokens[sequence] = known.tokens[sequence][position];
+      decoder.set_input(tokens, position);
+      compare(step, position);
+    }
+    return largest;
+  }
+
+  void expect_equal_logits(const std::vector<Reading>& readings) {
+    int compared = 0;
+    for (const std::string& name : checkpoint_names()) {
+      const std::vector<int> degrees = valid_degrees(find_model(checkpoint_folder(name)));
+      if (std::find(degrees.begin(), degrees.end(), world_.size()) == degrees.end()) continue;
+      ++compared;
+      for (const Reading& reading : readings) {
+        EXPECT_LT(largest_error(name, "bf16", reading), kLogitBound)
+            << name << ", batch " << reading.batch << ", prompt " << reading.prompt;
+      }
+    }
+    EXPECT_EQ(compared, world_.size() <= 2 ? 12 : 1);
+    if (world_.size() > 2) return;
+    // Weights that are already in the arm's format lose nothing. An FP8 arm's prefill would quantise its activations.
+    EXPECT_LT(largest_error("gpt-oss-mxfp4", "mxfp4", readings.front()), kLogitBound);
+    EXPECT_LT(largest_error("llama-fp8", "fp8", {1, 0}), kLogitBound);
+  }
+
+  Group world_ = Group::world();
+
+ private:
+  std::unique_ptr<Communicator> communicator_;
+};
+
+// The windows are 6 positions, and sequences have 20.
+TEST_P(TransformersTest, EveryFamilyGivesTheSameLogits) {
+  expect_equal_logits({{1, 9}, {1, 0}, {2, 3}, {2, 20}, {2, 11, 4}});
+}
+
+TEST_P(TransformersTest, AnFp8ArmIsCloseThroughItsPrefill) {
+  if (!multiplies_fp8()) return;
+  const double error = largest_error("qwen3", "fp8", {2, 20});
+  EXPECT_GT(error, kLogitBound);
+  EXPECT_LT(error, 0.2);
+}
+
+ON_CPU_AND_CUDA(TransformersTest);
+
+class TransformersAcrossRanks : public TransformersTest {};
+
+TEST_P(TransformersAcrossRanks, EveryFamilyGivesTheSameLogits) {
+  if (world_.size() == 1) GTEST_SKIP() << "needs mpirun";
+  expect_equal_logits({{1, 9}, {2, 17, 9}});
+}
+
+ON_CPU_AND_CUDA(TransformersAcrossRanks);
+
+}  // namespace
+}  // namespace rankbench
