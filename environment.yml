@@ -11,7 +11,6 @@ dependencies:
   - openmpi=4.1
   - libboost-devel
   - fmt
-  - nlohmann_json
   - rapidjson
   - tomlplusplus
   - pcre2

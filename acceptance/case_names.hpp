@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "core/quantity.hpp"
 #include "core/collective.hpp"
+#include "core/quantity.hpp"
 
 namespace rankbench::acceptance {
 

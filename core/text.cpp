@@ -58,6 +58,12 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
   return text;
 }
 
+std::string list_some(const std::vector<std::string>& names, size_t most) {
+  if (names.size() <= most) return join(names, ", ");
+  return fmt::format("{} and {} more", join({names.begin(), names.begin() + static_cast<ptrdiff_t>(most)}, ", "),
+                     names.size() - most);
+}
+
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -89,7 +95,7 @@ Character first_character(std::string_view text) {
     if ((next & 0xC0U) != 0x80) return kInvalid;
     code = code << 6U | (next & 0x3FU);
   }
-  if (code < kLeast[bytes]) return kInvalid;
+  if (code < kLeast[bytes] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) return kInvalid;
   // C1; the marks of direction; line and paragraph separators, embeddings and overrides; isolates.
   return {code, bytes,
           code < 0xA0 || code == 0x61C || code == 0x200E || code == 0x200F || (code >= 0x2028 && code <= 0x202E) ||

@@ -15,6 +15,9 @@ std::string upper_case(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
 
+/// "n1, n2, n3 and 4 more".
+std::string list_some(const std::vector<std::string>& names, size_t most = 4);
+
 /// "1 rank", "2 ranks".
 std::string counted(size_t count, std::string_view noun);
 

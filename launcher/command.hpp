@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/piece_stream.hpp"
+#include "core/text_file.hpp"
 #include "launcher/flags.hpp"
 #include "results/schema/run.hpp"
 

@@ -8,9 +8,9 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "ranks/faults/mpi_deadline.hpp"
+#include "ranks/faults/stop_signals.hpp"
 #include "ranks/mpi_runtime.hpp"
 #include "ranks/same_launch.hpp"
-#include "ranks/faults/stop_signals.hpp"
 
 namespace rankbench {
 namespace {

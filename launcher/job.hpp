@@ -2,8 +2,8 @@
 #pragma once
 
 #include "launcher/command.hpp"
-#include "ranks/group.hpp"
 #include "ranks/faults/watchdog.hpp"
+#include "ranks/group.hpp"
 
 namespace rankbench {
 

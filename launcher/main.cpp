@@ -4,11 +4,11 @@
 
 #include "core/collective.hpp"
 #include "core/errors.hpp"
+#include "core/terminal.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
 #include "launcher/version.hpp"
 #include "ranks/mpi_runtime.hpp"
-#include "results/text_table.hpp"
 
 namespace rankbench {
 namespace {

@@ -2,6 +2,8 @@
 
 #include <fmt/chrono.h>
 
+#include "launcher/run_options.hpp"
+#include "launcher/standards_flags.hpp"
 #include "launcher/version.hpp"
 
 namespace rankbench {
@@ -9,18 +11,18 @@ namespace {
 
 std::vector<int> mig_ranks(const Placement& placement) {
   std::vector<int> ranks;
-  for (int rank = 0; rank < std::ssize(placement.seats); ++rank) {
-    if (placement.seats[rank].is_mig_slice) ranks.push_back(rank);
+  for (int rank = 0; rank < std::ssize(placement.slots); ++rank) {
+    if (placement.slots[rank].is_mig_slice) ranks.push_back(rank);
   }
   return ranks;
 }
 
 PeerSetting peer_setting(const Placement& placement) {
-  return {.sharers = std::ranges::max(placement.seats, {}, &Seat::sharers).sharers};
+  return {.sharers = std::ranges::max(placement.slots, {}, &Slot::sharers).sharers};
 }
 
-int64_t least_free_bytes(const Group& world, const SeatedRank& seated) {
-  const int64_t own = seated.device->free_bytes() / seated.placement.seats[world.rank()].sharers;
+int64_t least_free_bytes(const Group& world, const PlacedRank& placed) {
+  const int64_t own = placed.device->free_bytes() / placed.placement.slots[world.rank()].sharers;
   return static_cast<int64_t>(world.min(static_cast<double>(own)));
 }
 
@@ -29,18 +31,18 @@ int64_t least_free_bytes(const Group& world, const SeatedRank& seated) {
 Measurement::Measurement(const Job& job, RunOptions options, Inventory inventory)
     : job_(job),
       options_(std::move(options)),
-      seated_(seat_ranks(job, inventory)),
-      teams_(job.world, seated_.node_of_rank, *seated_.device, mig_ranks(seated_.placement),
-             peer_setting(seated_.placement)),
+      placed_(set_up_ranks(job, inventory)),
+      teams_(job.world, placed_.node_of_rank, *placed_.device, mig_ranks(placed_.placement),
+             peer_setting(placed_.placement)),
       bench_{options_,
-             {seated_.placement.on_gpus, job.world.size()},
+             {placed_.placement.on_gpus, job.world.size()},
              job.world,
              job.watchdog,
-             *seated_.device,
+             *placed_.device,
              teams_,
-             least_free_bytes(job.world, seated_),
-             !seated_.placement.shared || job.flags.has("dry-timing"),
-             seated_.placement.shared} {}
+             least_free_bytes(job.world, placed_),
+             !placed_.placement.shared || job.flags.has("dry-timing"),
+             placed_.placement.shared} {}
 
 Run Measurement::start_of_run(int planned_cases) const {
   std::vector<std::string> command = job_.command_line;
@@ -53,8 +55,8 @@ Run Measurement::start_of_run(int planned_cases) const {
                    .planned_cases = planned_cases,
                    .seed = options_.seed,
                    .drill = options_.drill.text,
-                   .notices = seated_.notices},
-          .ranks = seated_.ranks};
+                   .notices = placed_.notices},
+          .ranks = placed_.ranks};
 }
 
 void Measurement::stop_if_unsaved(const std::function<void()>& write) const {
@@ -73,11 +75,11 @@ void Measurement::start(int planned_cases, Reporting reporting, const std::funct
     if (amend) amend(run);
     recorder_ = std::make_shared<Recorder>(std::move(run), job_.flags.text("out"), job_.flags.has("json"),
                                            std::move(reporting));
-    job_.watchdog.set_witness(recorder_);
+    job_.watchdog.set_saver(recorder_);
     return recorder_->folder().string();
   });
   const std::string started = world.broadcast(recorder_ ? so_far().info.started : "");
-  if (!recorder_ && !folder.empty()) job_.watchdog.set_witness(deputy_witness(folder, started));
+  if (!recorder_ && !folder.empty()) job_.watchdog.set_saver(backup_saver(folder, started));
   runner_.emplace(
       bench_, planned_cases,
       RunObserver{
@@ -96,6 +98,23 @@ int Measurement::finish() {
   });
   job_.watchdog.enter("shutting down");
   return exit_code;
+}
+
+int measure(const Job& job, const std::vector<std::string>& only_suites) {
+  RunOptions options = read_run_options(job);
+  if (!only_suites.empty()) options.suites = only_suites;
+  std::optional<Requirements> floor;
+  job.world.agree([&] { floor = plan_of_floor(job.flags); });
+  Measurement measurement(job, std::move(options));
+  const Bench& bench = measurement.bench();
+  Plan plan;
+  job.world.agree([&] {
+    plan = make_plan(bench.options, bench.machine);
+    vet_plan(plan, bench);
+  });
+  measurement.start(count_cases(plan), {.conclude = bring_verdict_up_to_date}, [&](Run& run) { run.plan = floor; });
+  for (const auto& [suite, cases] : plan) measurement.run(*suite, cases);
+  return measurement.finish();
 }
 
 }  // namespace rankbench

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "launcher/recorder.hpp"
+#include "launcher/job.hpp"
 #include "launcher/rank_setup.hpp"
+#include "launcher/recorder.hpp"
 #include "suites/runner/runner.hpp"
 
 namespace rankbench {
@@ -9,11 +10,11 @@ namespace rankbench {
 /// A run in progress. Every rank holds one, and makes the same calls but for those that say rank 0.
 class Measurement {
  public:
-  /// Seats the ranks.
+  /// Places the ranks.
   Measurement(const Job& job, RunOptions options, Inventory inventory = Inventory::kSkip);
 
   [[nodiscard]] Bench& bench() { return bench_; }
-  [[nodiscard]] const SeatedRank& seated() const { return seated_; }
+  [[nodiscard]] const PlacedRank& placed() const { return placed_; }
 
   /// Starts the journal. `amend` may add to its first line, on rank 0.
   void start(int planned_cases, Reporting reporting = {}, const std::function<void(Run&)>& amend = {});
@@ -32,11 +33,14 @@ class Measurement {
 
   const Job& job_;
   RunOptions options_;
-  SeatedRank seated_;
+  PlacedRank placed_;
   Teams teams_;
   Bench bench_;
   std::shared_ptr<Recorder> recorder_;
   std::optional<Runner> runner_;
 };
+
+/// The whole of a measuring command: plans, runs, saves and reports. `only_suites` overrides --suite.
+int measure(const Job& job, const std::vector<std::string>& only_suites = {});
 
 }  // namespace rankbench

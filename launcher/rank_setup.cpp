@@ -33,15 +33,15 @@ GpuSurvey survey_for(DeviceChoice choice) {
 }
 
 std::unique_ptr<Device> open_device(const Placement& placement, const GpuSurvey& survey, RankInfo& own) {
-  const Seat& seat = placement.seats[own.rank];
+  const Slot& slot = placement.slots[own.rank];
   own.cpus = format_processors(allowed_processors());
-  if (!placement.on_gpus) return open_cpu(seat.threads);
+  if (!placement.on_gpus) return open_cpu(slot.threads);
   // First, so that the driver's buffers and pinned memory come from the GPU's own NUMA node.
-  const Binding binding = bind_near(survey.pci_addresses[seat.gpu_index], allowed_processors());
+  const Binding binding = bind_near(survey.pci_addresses[slot.gpu_index], allowed_processors());
   own.cpus = format_processors(binding.mask);
   own.gpu_cpus = format_processors(binding.near_gpu);
   own.libraries = {{"driver", survey.driver}, {"nccl", nccl_version()}};
-  return open_gpu(seat.gpu_index);
+  return open_gpu(slot.gpu_index);
 }
 
 std::optional<std::string> notice_of_unread_gpus(const std::vector<RankInfo>& ranks) {
@@ -58,7 +58,7 @@ std::optional<std::string> notice_of_unread_gpus(const std::vector<RankInfo>& ra
 
 }  // namespace
 
-SeatedRank seat_ranks(const Job& job, Inventory inventory) {
+PlacedRank set_up_ranks(const Job& job, Inventory inventory) {
   const Group& world = job.world;
   PlacementRequest request;
   world.agree([&] { request = request_of(job); });
@@ -66,45 +66,45 @@ SeatedRank seat_ranks(const Job& job, Inventory inventory) {
   const GpuSurvey survey = survey_for(request.device);
   const std::vector<RankView> views = exchange_views(
       world, {.gpu_uuids = survey.uuids, .why_no_gpu = survey.why_none, .processors = allowed_processors()});
-  SeatedRank seated;
-  for (const RankView& view : views) seated.node_of_rank.push_back(view.node);
-  world.agree([&] { seated.placement = place_ranks(views, request); });
-  const bool single_node = std::count(seated.node_of_rank.begin(), seated.node_of_rank.end(), 0) == world.size();
-  if (seated.placement.shared) allow_shared_gpu(world.rank(), single_node);
+  PlacedRank placed;
+  for (const RankView& view : views) placed.node_of_rank.push_back(view.node);
+  world.agree([&] { placed.placement = place_ranks(views, request); });
+  const bool single_node = std::count(placed.node_of_rank.begin(), placed.node_of_rank.end(), 0) == world.size();
+  if (placed.placement.shared) allow_shared_gpu(world.rank(), single_node);
 
   RankInfo own{world.rank(), host_name(), views[world.rank()].local_rank};
   // A shared GPU is never accepted, and may well have an MPS server on it.
-  if (inventory == Inventory::kTake && seated.placement.on_gpus && !seated.placement.shared) {
+  if (inventory == Inventory::kTake && placed.placement.on_gpus && !placed.placement.shared) {
     job.watchdog.enter("looking for other processes on its GPU");
-    count_other_processes(own, survey.uuids[seated.placement.seats[own.rank].gpu_index]);
+    count_other_processes(own, survey.uuids[placed.placement.slots[own.rank].gpu_index]);
     world.barrier();
   }
   job.watchdog.enter("opening its device");
   world.agree([&] {
     try {
-      seated.device = open_device(seated.placement, survey, own);
-      own.device = seated.device->info();
+      placed.device = open_device(placed.placement, survey, own);
+      own.device = placed.device->info();
       if (own.device.is_gpu())
         own.device.details[kBusId] = split(survey.pci_addresses.at(own.device.index), '.').front();
       if (inventory == Inventory::kSkip) return;
       if (own.device.is_gpu()) own.device.details[kVisibleGpus] = std::to_string(survey.uuids.size());
       take_inventory(own);
-      note_pcie_link(own, *seated.device);
+      note_pcie_link(own, *placed.device);
     } catch (const std::exception& error) {
       throw DeviceError(fmt::format("rank {} on {} cannot use its device: {}", own.rank, own.host, error.what()));
     }
   });
   own.libraries["mpi"] = MpiRuntime::library_version();
   own.environment = recorded_environment();
-  for (const std::string& json : world.gather(to_json(own))) seated.ranks.push_back(parse_rank(json));
-  if (world.rank() != 0) return seated;
+  for (const std::string& json : world.gather(to_json(own))) placed.ranks.push_back(parse_rank(json));
+  if (world.rank() != 0) return placed;
 
-  seated.notices = seated.placement.notices;
-  if (!job.notice.empty()) seated.notices.push_back(job.notice);
-  for (const std::string& warning : warnings_of(seated.ranks)) seated.notices.push_back(warning);
-  if (const auto notice = notice_of_unread_gpus(seated.ranks)) seated.notices.push_back(*notice);
-  std::for_each(seated.notices.begin(), seated.notices.end(), tell);
-  return seated;
+  placed.notices = placed.placement.notices;
+  if (!job.notice.empty()) placed.notices.push_back(job.notice);
+  for (const std::string& warning : warnings_of(placed.ranks)) placed.notices.push_back(warning);
+  if (const auto notice = notice_of_unread_gpus(placed.ranks)) placed.notices.push_back(*notice);
+  std::for_each(placed.notices.begin(), placed.notices.end(), tell);
+  return placed;
 }
 
 }  // namespace rankbench

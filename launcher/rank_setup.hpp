@@ -9,7 +9,7 @@ namespace rankbench {
 
 enum class Inventory { kSkip, kTake };
 
-struct SeatedRank {
+struct PlacedRank {
   Placement placement;
   std::vector<int> node_of_rank;
   std::unique_ptr<Device> device;
@@ -17,6 +17,6 @@ struct SeatedRank {
   std::vector<std::string> notices;  // on rank 0, which has printed them
 };
 
-SeatedRank seat_ranks(const Job& job, Inventory inventory = Inventory::kSkip);
+PlacedRank set_up_ranks(const Job& job, Inventory inventory = Inventory::kSkip);
 
 }  // namespace rankbench

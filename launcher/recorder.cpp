@@ -7,10 +7,10 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "launcher/command.hpp"
-#include "launcher/page.hpp"
 #include "launcher/standards_flags.hpp"
+#include "results/report/report.hpp"
 #include "results/schema/codec.hpp"
-#include "results/text_verdict.hpp"
+#include "results/store/run_folder.hpp"
 
 namespace rankbench {
 namespace {
@@ -24,9 +24,9 @@ void mark_stopped(RunInfo& info, const Ending& ending) {
   info.suspect_ranks = ending.suspects;
 }
 
-class Deputy final : public Witness {
+class BackupSaver final : public RunSaver {
  public:
-  Deputy(std::filesystem::path folder, std::string started)
+  BackupSaver(std::filesystem::path folder, std::string started)
       : folder_(std::move(folder)), started_(std::move(started)) {}
 
   bool expect(const std::optional<Ending>& /*ending*/) override { return true; }
@@ -169,8 +169,20 @@ int Recorder::end(const std::optional<Ending>& ending) {
   return *exit_code_;
 }
 
-std::shared_ptr<Witness> deputy_witness(std::filesystem::path folder, std::string started) {
-  return std::make_shared<Deputy>(std::move(folder), std::move(started));
+std::shared_ptr<RunSaver> backup_saver(std::filesystem::path folder, std::string started) {
+  return std::make_shared<BackupSaver>(std::move(folder), std::move(started));
+}
+
+void save_page(const std::filesystem::path& folder, const Run& run) {
+  try {
+    // Pages get mailed, so the folder goes by its own name alone.
+    const std::filesystem::path file = std::filesystem::absolute(folder / "run.json").lexically_normal();
+    const std::string page = render_html(Report(run, file.parent_path().filename() / file.filename()));
+    write_whole_file(folder / "report.html", [&](std::ostream& out) { out << page; });
+  } catch (const std::exception& error) {
+    tell(fmt::format("{}; `rankbench report {} --format html` prints the page", error.what(),
+                     shell_word(folder.string())));
+  }
 }
 
 }  // namespace rankbench

@@ -4,9 +4,11 @@
 #include <chrono>
 #include <optional>
 
+#include <filesystem>
 #include "ranks/faults/watchdog.hpp"
+#include "results/report/report.hpp"
+#include "results/schema/run.hpp"
 #include "results/store/run_folder.hpp"
-#include "results/text_report.hpp"
 
 namespace rankbench {
 
@@ -20,7 +22,7 @@ struct Reporting {
 };
 
 /// Rank 0's side of a run: its folder, progress and report.
-class Recorder final : public Witness {
+class Recorder final : public RunSaver {
  public:
   Recorder(Run start, const std::optional<std::string>& out, bool as_json, Reporting reporting);
 
@@ -60,6 +62,9 @@ class Recorder final : public Witness {
 };
 
 /// For when rank 0 is what was lost: writes run.json from its journal, if this rank sees that.
-std::shared_ptr<Witness> deputy_witness(std::filesystem::path folder, std::string started);
+std::shared_ptr<RunSaver> backup_saver(std::filesystem::path folder, std::string started);
+
+/// Writes report.html beside run.json. The results are safe by then, so a failure is only told.
+void save_page(const std::filesystem::path& folder, const Run& run);
 
 }  // namespace rankbench

@@ -4,16 +4,23 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "core/errors.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "ranks/host_list.hpp"
 
 namespace rankbench {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankView, host, node, local_rank, gpu_uuids, why_no_gpu, processors)
+void fields(json::Fields& field, RankView& view) {
+  field.required("host", view.host);
+  field.required("node", view.node);
+  field.required("local_rank", view.local_rank);
+  field.required("gpu_uuids", view.gpu_uuids);
+  field.required("why_no_gpu", view.why_no_gpu);
+  field.required("processors", view.processors);
+}
 
 namespace {
 
@@ -27,7 +34,7 @@ RanksByNode ranks_by_node(const std::vector<RankView>& views) {
 
 /// Ranks whose masks overlap divide the processors between them.
 Placement place_on_cpus(const std::vector<RankView>& views) {
-  Placement placement{.seats = std::vector<Seat>(views.size())};
+  Placement placement{.slots = std::vector<Slot>(views.size())};
   bool crowded = false;
   for (const auto& [node, ranks] : ranks_by_node(views)) {
     std::map<int, int> claims;
@@ -38,7 +45,7 @@ Placement place_on_cpus(const std::vector<RankView>& views) {
     for (const int rank : ranks) {
       double share = 1e-6;  // so that three thirds make one
       for (const int processor : views[rank].processors) share += 1.0 / claims[processor];
-      placement.seats[rank] = {.threads = std::max(1, static_cast<int>(share)),
+      placement.slots[rank] = {.threads = std::max(1, static_cast<int>(share)),
                                .sharers = static_cast<int>(ranks.size())};
     }
   }
@@ -82,18 +89,18 @@ class GpuMatching {
     }
     for (const int rank : unseated) {
       std::set<std::string> tried;
-      seat(rank, tried);
+      assign(rank, tried);
     }
   }
 
   [[nodiscard]] int index_of(int rank) const { return indices_[rank]; }
 
  private:
-  bool seat(int rank, std::set<std::string>& tried) {
+  bool assign(int rank, std::set<std::string>& tried) {
     const std::vector<std::string>& uuids = views_[rank].gpu_uuids;
     for (int index = 0; index < std::ssize(uuids); ++index) {
       if (!tried.insert(uuids[index]).second) continue;
-      if (holders_.contains(uuids[index]) && !seat(holders_[uuids[index]], tried)) continue;
+      if (holders_.contains(uuids[index]) && !assign(holders_[uuids[index]], tried)) continue;
       holders_[uuids[index]] = rank;
       indices_[rank] = index;
       return true;
@@ -111,7 +118,7 @@ bool hides_neighbours(const std::vector<RankView>& views, const Placement& place
   for (const auto& [node, ranks] : ranks_by_node(views)) {
     const std::vector<std::string>& seen = views[ranks.front()].gpu_uuids;
     for (const int rank : ranks) {
-      const std::string& uuid = views[rank].gpu_uuids[placement.seats[rank].gpu_index];
+      const std::string& uuid = views[rank].gpu_uuids[placement.slots[rank].gpu_index];
       if (uuid.starts_with("GPU-") && std::find(seen.begin(), seen.end(), uuid) == seen.end()) return true;
     }
   }
@@ -132,7 +139,7 @@ Placement place_on_gpus(const std::vector<RankView>& views, const PlacementReque
   std::map<std::string, std::vector<int>> ranks_by_gpu;
   for (int rank = 0; rank < std::ssize(views); ++rank) {
     const std::string& uuid = views[rank].gpu_uuids[matching.index_of(rank)];
-    placement.seats.push_back({.gpu_index = matching.index_of(rank), .is_mig_slice = uuid.starts_with("MIG-")});
+    placement.slots.push_back({.gpu_index = matching.index_of(rank), .is_mig_slice = uuid.starts_with("MIG-")});
     ranks_by_gpu[uuid].push_back(rank);
   }
   for (const auto& [uuid, ranks] : ranks_by_gpu) {
@@ -144,7 +151,7 @@ Placement place_on_gpus(const std::vector<RankView>& views, const PlacementReque
                       describe_ranks(ranks), views[ranks.front()].host, uuid, working_command(views, request)));
     }
     placement.shared = true;
-    for (const int rank : ranks) placement.seats[rank].sharers = static_cast<int>(ranks.size());
+    for (const int rank : ranks) placement.slots[rank].sharers = static_cast<int>(ranks.size());
   }
   if (placement.shared) placement.notices.emplace_back("ranks share a GPU, so results are checked but not timed");
   if (hides_neighbours(views, placement)) {
@@ -168,11 +175,9 @@ std::vector<RankView> exchange_views(const Group& world, RankView own) {
   own.host = host_name();
   own.node = static_cast<int>(node.min(world.rank()));
   own.local_rank = node.rank();
-  std::string own_bytes;
-  nlohmann::json::to_cbor(own, own_bytes);
   std::vector<RankView> views;
-  for (const std::string& bytes : world.all_gather(own_bytes)) {
-    views.push_back(nlohmann::json::from_cbor(bytes).get<RankView>());
+  for (const std::string& bytes : world.all_gather(json::pack(own))) {
+    views.push_back(json::unpack<RankView>(bytes));
   }
   return views;
 }

@@ -30,7 +30,7 @@ struct PlacementRequest {
   std::vector<std::string> command;
 };
 
-struct Seat {
+struct Slot {
   int gpu_index = 0;
   int threads = 1;  // of a CPU rank
   int sharers = 1;  // ranks that draw on the same memory, this one included
@@ -40,7 +40,7 @@ struct Seat {
 struct Placement {
   bool on_gpus = false;
   bool shared = false;  // some GPU has more than one rank, so no time means anything
-  std::vector<Seat> seats;
+  std::vector<Slot> slots;
   std::vector<std::string> notices;
 };
 

@@ -1,5 +1,4 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(rankbench_results STATIC ${sources})
 embed_files(rankbench_results results/report/page_files.hpp rankbench::page_files report/page/*.css report/page/*.js)
-target_include_directories(rankbench_results SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(rankbench_results PUBLIC rankbench_core Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(rankbench_results PUBLIC rankbench_core)

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_dir=${RANKBENCH_BUILD_DIR:-$root/build}
 
 build_packages=(g++ cmake ninja-build pkg-config openmpi-bin libopenmpi-dev libboost-program-options-dev libfmt-dev
-  nlohmann-json3-dev rapidjson-dev libopenblas-dev libhwloc-dev libtomlplusplus-dev libpcre2-dev libgtest-dev python3)
+  rapidjson-dev libopenblas-dev libhwloc-dev libtomlplusplus-dev libpcre2-dev libgtest-dev nlohmann-json3-dev python3)
 
 say() { echo "rankbench: $*" >&2; }
 

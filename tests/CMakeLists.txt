@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)  # A second parser, to check ours against.
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 # The system's packages serve only the system's Python, which need not be the first on PATH.
@@ -7,7 +8,8 @@ if(NOT lacks_packages)
   set(Python3_EXECUTABLE /usr/bin/python3)
 endif()
 
-file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp acceptance/*.cpp)
+list(REMOVE_DUPLICATES test_sources)
 add_executable(rankbench_tests ${test_sources})
 target_link_libraries(rankbench_tests PRIVATE rankbench_acceptance GTest::gtest nlohmann_json::nlohmann_json)
 if(RANKBENCH_HAS_CUDA)

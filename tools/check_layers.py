@@ -22,8 +22,8 @@ LIBRARY_HOMES = {
     "pcre2": {"suites"},
     "toml++/": {"acceptance"},
     "boost/": {"launcher"},
-    "rapidjson/": {"results"},
-    "nlohmann/": {"results", "ranks", "decode"},
+    "rapidjson/": {"core"},
+    "nlohmann/": {"tests"},
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')

@@ -10,7 +10,6 @@
 #include "acceptance/judge/ledger.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "results/text_verdict.hpp"
 
 namespace rankbench::acceptance {
 namespace {

@@ -10,7 +10,6 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "results/nccl_tests/sweep_records.hpp"
-#include "results/text_verdict.hpp"
 
 namespace rankbench::acceptance {
 namespace {

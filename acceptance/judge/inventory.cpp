@@ -11,7 +11,6 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "results/analysis/differences.hpp"
-#include "results/text_verdict.hpp"
 
 namespace rankbench::acceptance {
 namespace {

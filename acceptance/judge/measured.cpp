@@ -8,7 +8,6 @@
 #include "acceptance/judge/reproduce.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "results/text_verdict.hpp"
 
 namespace rankbench::acceptance {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "acceptance/case_names.hpp"
 #include "core/text.hpp"
-#include "results/report/report.hpp"
+#include "results/analysis/commands.hpp"
 
 namespace rankbench::acceptance {
 namespace {
@@ -24,18 +24,13 @@ int count_gpus_on_node(int rank, const Fleet& fleet) {
 
 std::string launcher_for(const Ranks& ranks, int tasks_a_node, const Fleet& fleet) {
   const RankInfo& first = fleet[ranks.front()];
-  std::vector<std::string> hosts = fleet.hosts_of(ranks);
   // A log does not say, and most clusters have Slurm.
-  if (first.is_from_log() || first.environment.contains("SLURM_JOB_ID")) {
-    return fmt::format(
-        "srun --mpi=pmix -w {} -N {} --ntasks-per-node={}{}", shell_word(join(fleet.slurm_names_of(ranks), ",")),
-        hosts.size(), tasks_a_node,
-        first.device.is_gpu()
-            ? fmt::format(" --gpus-per-node={}", std::max(tasks_a_node, count_gpus_on_node(first.rank, fleet)))
-            : "");
-  }
-  for (std::string& host : hosts) host += fmt::format(":{}", tasks_a_node);
-  return "mpirun --bind-to none --host " + shell_word(join(hosts, ","));
+  JobShape job{.under_slurm = first.is_from_log() || first.environment.contains("SLURM_JOB_ID"),
+               .needs_these_hosts = true};
+  for (const std::string& host : job.under_slurm ? fleet.slurm_names_of(ranks) : fleet.hosts_of(ranks))
+    job.tasks.emplace_back(host, tasks_a_node);
+  if (first.device.is_gpu()) job.gpus_per_node = std::max(tasks_a_node, count_gpus_on_node(first.rank, fleet));
+  return launcher_command(job);
 }
 
 std::string on_whole_nodes(const Ranks& ranks, const std::string& command, const Fleet& fleet, int gpus = 0) {

@@ -6,9 +6,9 @@
 
 #include "acceptance/case_names.hpp"
 #include "acceptance/groups.hpp"
+#include "core/terminal.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "results/text_table.hpp"
 
 namespace rankbench::acceptance {
 namespace {

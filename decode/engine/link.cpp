@@ -9,6 +9,7 @@
 
 #include "core/bus_bandwidth.hpp"
 #include "core/errors.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "results/store/run_folder.hpp"
@@ -154,5 +155,24 @@ std::optional<double> LinkProfile::seconds_of(const Table& table, const Traffic&
   }
   return sum;
 }
+
+void fields(json::Fields& field, LinkProfile::Table& table) {
+  field.required("source", table.source);
+  field.required("times", table.times);
+}
+
+void fields(json::Fields& field, LinkProfile& link) {
+  field.required("name", link.name);
+  field.required("library", link.library);
+  field.required("peer", link.peer);
+  field.required("peer_calls_a_graph", link.peer_calls_a_graph);
+  field.required("latency", link.latency);
+  field.required("bus_bandwidth", link.bus_bandwidth);
+  field.required("of_cpus", link.of_cpus);
+}
+
+std::string serialize(const LinkProfile& link) { return json::pack(link); }
+
+LinkProfile deserialize_link(const std::string& bytes) { return json::unpack<LinkProfile>(bytes); }
 
 }  // namespace rankbench

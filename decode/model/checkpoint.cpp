@@ -6,27 +6,26 @@
 #include <cstring>
 #include <set>
 
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "core/text_file.hpp"
 #include "core/units.hpp"
-#include "results/json_fields.hpp"
 
 namespace rankbench {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace json_fields;
+using json::required;
+using json::within;
 
 constexpr uint64_t kLargestHeader = 64 * kMiB;  // and the largest index
 constexpr const char* kIndexName = "model.safetensors.index.json";
 
-Json read_json(const fs::path& path) { return parse_shallow(read_text_file(path, kLargestHeader)); }
-
 std::set<fs::path> files_in_index(const fs::path& folder) {
   return within(kIndexName, [&] {
+    const json::Document index = json::parse(read_text_file(folder / kIndexName, kLargestHeader));
     std::set<fs::path> files;
-    for (const auto& [tensor, name] :
-         required<std::map<std::string, std::string>>(read_json(folder / kIndexName), "weight_map")) {
+    for (const auto& [tensor, name] : required<std::map<std::string, std::string>>(*index, "weight_map")) {
       if (fs::path(name).has_parent_path())
         throw UsageError(fmt::format("'{:.80}' is not a file of this folder", name));
       files.insert(folder / name);
@@ -72,23 +71,23 @@ std::string_view header_of(std::string_view file) {
   return file.substr(sizeof length, length);
 }
 
-FileTensor read_entry(const Json& entry, std::string_view data) {
-  const auto offsets = required(entry, "data_offsets", list_of(convert<int64_t>));
+FileTensor read_entry(const json::Value& entry, std::string_view data) {
+  const auto offsets = required<std::vector<int64_t>>(entry, "data_offsets");
   if (offsets.size() != 2 || offsets[1] < offsets[0]) throw UsageError("its data_offsets are not a start and an end");
   if (offsets[1] > std::ssize(data)) {
     throw UsageError(
         fmt::format("the file is truncated, {} bytes short of this tensor's end", offsets[1] - std::ssize(data)));
   }
   return {.dtype = required<std::string>(entry, "dtype"),
-          .shape = required(entry, "shape", list_of(convert<int64_t>)),
+          .shape = required<std::vector<int64_t>>(entry, "shape"),
           .bytes = reinterpret_cast<const uint8_t*>(data.data()) + offsets[0],
           .size = offsets[1] - offsets[0]};
 }
 
-std::vector<int64_t> read_scale_block(const Json& config) {
+std::vector<int64_t> read_scale_block(const json::Value& config) {
   std::vector<int64_t> block;
-  if (const Json* quantisation = find(config, "quantization_config")) {
-    optional(*quantisation, "weight_block_size", block, list_of(convert<int64_t>));
+  if (const json::Value* quantisation = json::find(config, "quantization_config")) {
+    json::optional(*quantisation, "weight_block_size", block);
   }
   if (!block.empty() && (block.size() != 2 || block[0] < 1 || block[1] < 1))
     throw UsageError("weight_block_size is not two sizes");
@@ -104,16 +103,15 @@ void Checkpoint::add_file(const fs::path& path) {
   if (size < sizeof(uint64_t)) throw UsageError(fmt::format("it is truncated to {}", counted(size, "byte")));
   const std::string_view file(static_cast<const char*>(mappings_.emplace_back(map_file(path, size)).get()), size);
   const std::string_view header = header_of(file);
-  const Json entries = within("its header", [&] { return parse_shallow(header); });
-  if (!entries.is_object()) throw UsageError("its header is not a JSON object");
-  for (const auto& entry : entries.items()) {
-    if (entry.key() == "__metadata__") continue;
-    FileTensor tensor = within(entry.key().substr(0, 200), [&] {
-      return read_entry(entry.value(), file.substr(sizeof(uint64_t) + header.size()));
-    });
+  const json::Document entries = within("its header", [&] { return json::parse(header); });
+  if (json::type_of(*entries) != json::Type::kObject) throw UsageError("its header is not a JSON object");
+  const std::string_view data = file.substr(sizeof(uint64_t) + header.size());
+  for (const auto& [name, entry] : json::members_of(*entries)) {
+    if (name == "__metadata__") continue;
+    FileTensor tensor = within(name.substr(0, 200), [&, &value = *entry] { return read_entry(value, data); });
     tensor.file = path.filename();
-    const auto [place, is_new] = tensors_.emplace(entry.key(), std::move(tensor));
-    if (!is_new) throw UsageError(fmt::format("{:.200} is also in {}", entry.key(), place->second.file));
+    const auto [place, is_new] = tensors_.emplace(name, std::move(tensor));
+    if (!is_new) throw UsageError(fmt::format("{:.200} is also in {}", name, place->second.file));
   }
 }
 
@@ -123,7 +121,7 @@ std::shared_ptr<const Checkpoint> Checkpoint::open(const fs::path& folder, std::
   const std::set<fs::path> files = weight_files(folder);
   if (files.empty()) return nullptr;
   auto checkpoint = std::make_shared<Checkpoint>();
-  checkpoint->scale_block_ = within("config.json", [&] { return read_scale_block(parse_shallow(config)); });
+  checkpoint->scale_block_ = within("config.json", [&] { return read_scale_block(*json::parse(config)); });
   for (const fs::path& file : files) within(file.filename().string(), [&] { checkpoint->add_file(file); });
   return checkpoint;
 }

@@ -8,8 +8,6 @@
 namespace rankbench {
 namespace {
 
-using json_fields::find;
-
 constexpr int kMostLayers = 512;
 constexpr int kMostHidden = 65536;
 constexpr int kMostHeads = 512;
@@ -25,10 +23,9 @@ bool is_among(const std::string& word, const std::vector<std::string>& words) {
 }
 
 /// What the config's keys show of a design that we do not model; empty if nothing.
-std::string foreign_design(const Json& config) {
+std::string foreign_design(const Config& config) {
   const auto is_set = [&](const char* key) {
-    const Json* value = find(config, key);
-    return value != nullptr && *value != 0 && *value != false && !value->empty();
+    return config.has(key) && !is_among(json::dump(*config.find(key)), {"0", "false", "[]", "{}"});
   };
   const std::pair<const char*, const char*> signs[] = {{"kv_lora_rank", "multi-head latent attention, MLA"},
                                                        {"linear_num_key_heads", "linear attention"},
@@ -45,9 +42,9 @@ std::string foreign_design(const Json& config) {
                           "speculators_config", "medusa_num_heads"}) {
     if (is_set(key)) return fmt::format("a draft head for speculative decoding ({})", key);
   }
-  if (count_in(config, "decoder_sparse_step", kMostLayers, 1) != 1)
+  if (config.count("decoder_sparse_step", kMostLayers, 1) != 1)
     return "dense layers among expert layers (decoder_sparse_step)";
-  for (const std::string& type : value_in<std::vector<std::string>>(config, "layer_types", {})) {
+  for (const std::string& type : config.value<std::vector<std::string>>("layer_types", {})) {
     if (!is_among(lower_case(type), {"full_attention", "sliding_attention"}))
       return fmt::format("{:.40} layers (layer_types)", type);
   }
@@ -55,8 +52,8 @@ std::string foreign_design(const Json& config) {
 }
 
 /// Draft, reward and embedding models keep the `model_type` of the language model that they were made from.
-void require_language_model(const Json& config) {
-  for (const std::string& architecture : value_in<std::vector<std::string>>(config, "architectures", {})) {
+void require_language_model(const Config& config) {
+  for (const std::string& architecture : config.value<std::vector<std::string>>("architectures", {})) {
     const auto is_of = [&](std::string family) {
       std::erase(family, '_');
       return lower_case(architecture) == family + "forcausallm";
@@ -70,51 +67,51 @@ void require_language_model(const Json& config) {
   }
 }
 
-std::string read_family(const Json& config) {
-  std::string family = lower_case(json_fields::required<std::string>(config, "model_type"));
-  const Json* nested = find(config, "text_config");
-  const std::string design = foreign_design(nested != nullptr ? *nested : config);
+std::string read_family(const Config& config) {
+  std::string family = lower_case(config.required("model_type", json::text_of));
+  const json::Value* nested = config.find("text_config");
+  const std::string design = foreign_design(nested != nullptr ? Config(*nested) : config);
   if (is_among(family, kFamilies)) require_language_model(config);
   if (is_among(family, kFamilies) && design.empty()) return family;
   throw UsageError(fmt::format("rankbench does not model '{:.40}'{}; it models {}", family,
                                design.empty() ? "" : " with " + design, join(kFamilies, ", ")));
 }
 
-void read_attention(const Json& config, Model& model) {
+void read_attention(const Config& config, Model& model) {
   const bool gpt_oss = model.family == "gpt_oss";
-  model.heads = count_in(config, "num_attention_heads", kMostHeads);
-  model.kv_heads = count_in(config, "num_key_value_heads", kMostHeads, model.heads);
+  model.heads = config.count("num_attention_heads", kMostHeads);
+  model.kv_heads = config.count("num_key_value_heads", kMostHeads, model.heads);
   if (model.heads % model.kv_heads != 0) {
     throw UsageError(
         fmt::format("num_key_value_heads, {}, does not divide num_attention_heads, {}", model.kv_heads, model.heads));
   }
   const int usual_size = model.family == "qwen3" ? 128 : (gpt_oss ? 64 : model.hidden / model.heads);
-  model.head_dim = count_in(config, "head_dim", kMostHeadDim, usual_size);
+  model.head_dim = config.count("head_dim", kMostHeadDim, usual_size);
   if (model.head_dim % 16 != 0 || model.head_dim < 16 || model.head_dim > kMostHeadDim) {
     throw UsageError(fmt::format("its heads have size {}; head_dim must be a multiple of 16, up to {}", model.head_dim,
                                  kMostHeadDim));
   }
   model.output_bias =
-      is_among(model.family, {"llama", "qwen3", "qwen3_moe", "gpt_oss"}) && value_in(config, "attention_bias", gpt_oss);
+      is_among(model.family, {"llama", "qwen3", "qwen3_moe", "gpt_oss"}) && config.value("attention_bias", gpt_oss);
   model.qkv_bias = model.output_bias || model.family == "qwen2";
   model.head_norms = model.family.starts_with("qwen3");
   model.sinks = gpt_oss;
 }
 
-std::vector<int> read_windows(const Json& config, const Model& model) {
+std::vector<int> read_windows(const Config& config, const Model& model) {
   const bool qwen = model.family.starts_with("qwen");
-  if (model.family == "llama" || (qwen && !value_in(config, "use_sliding_window", false))) return {};
+  if (model.family == "llama" || (qwen && !config.value("use_sliding_window", false))) return {};
   // The one key whose null differs from its absence: null is how Mistral turns the window off.
   int usual = qwen || model.family == "mistral" ? 4096 : 0;
-  if (config.contains("sliding_window")) usual = 0;
-  const int window = count_in(config, "sliding_window", kMostPositions, model.family == "gpt_oss" ? 128 : usual);
+  if (config.values.contains("sliding_window")) usual = 0;
+  const int window = config.count("sliding_window", kMostPositions, model.family == "gpt_oss" ? 128 : usual);
   if (window == 0) return {};
 
-  const auto types = value_in<std::vector<std::string>>(config, "layer_types", {});
+  const auto types = config.value<std::vector<std::string>>("layer_types", {});
   if (!types.empty() && std::ssize(types) != model.layers) {
     throw UsageError(fmt::format("layer_types has {} entries for {} layers", types.size(), model.layers));
   }
-  const int first_sliding = is_among(model.family, {"qwen2", "qwen3"}) ? value_in(config, "max_window_layers", 28) : 0;
+  const int first_sliding = is_among(model.family, {"qwen2", "qwen3"}) ? config.value("max_window_layers", 28) : 0;
   std::vector<int> windows(model.layers);
   for (int layer = 0; layer < model.layers; ++layer) {
     const bool by_default = model.family == "gpt_oss" ? layer % 2 == 0 : layer >= first_sliding;
@@ -123,43 +120,43 @@ std::vector<int> read_windows(const Json& config, const Model& model) {
   return windows;
 }
 
-void read_mlp(const Json& config, Model& model) {
+void read_mlp(const Config& config, Model& model) {
   const bool gpt_oss = model.family == "gpt_oss";
   const bool qwen_moe = model.family == "qwen3_moe";
-  const std::string activation = lower_case(value_in<std::string>(config, "hidden_act", "silu"));
+  const std::string activation = lower_case(config.value<std::string>("hidden_act", "silu"));
   if (!is_among(activation, {"silu", "swish"}))
     throw UsageError(fmt::format("rankbench does not model the hidden_act '{:.40}'", activation));
-  if (gpt_oss && positive_in(config, "swiglu_limit", 7) != 7)
-    throw UsageError("rankbench models only a swiglu_limit of 7");
+  if (gpt_oss && config.positive("swiglu_limit", 7) != 7) throw UsageError("rankbench models only a swiglu_limit of 7");
   model.activation = gpt_oss ? Activation::kClampedSwiGlu : Activation::kSwiGlu;
-  model.mlp_bias = gpt_oss || (model.family == "llama" && value_in(config, "mlp_bias", false));
-  model.mlp_width = count_in(config, qwen_moe ? "moe_intermediate_size" : "intermediate_size", kMostMlpWidth);
+  model.mlp_bias = gpt_oss || (model.family == "llama" && config.value("mlp_bias", false));
+  model.mlp_width = config.count(qwen_moe ? "moe_intermediate_size" : "intermediate_size", kMostMlpWidth);
   if (!gpt_oss && !qwen_moe && model.family != "mixtral") return;
 
   const auto either = [&](const char* key, const char* other) {
-    return find(config, key) == nullptr && find(config, other) != nullptr ? other : key;
+    return !config.has(key) && config.has(other) ? other : key;
   };
-  model.experts = count_in(
-      config, qwen_moe ? either("num_experts", "num_local_experts") : either("num_local_experts", "num_experts"),
-      kMostModelExperts);
+  model.experts =
+      config.count(qwen_moe ? either("num_experts", "num_local_experts") : either("num_local_experts", "num_experts"),
+                   kMostModelExperts);
   model.top_k =
-      count_in(config, either("num_experts_per_tok", "experts_per_token"), std::min(model.experts, kMostModelTopK));
-  model.renormalise = !qwen_moe || value_in(config, "norm_topk_prob", false);
+      config.count(either("num_experts_per_tok", "experts_per_token"), std::min(model.experts, kMostModelTopK));
+  model.renormalise = !qwen_moe || config.value("norm_topk_prob", false);
 }
 
 }  // namespace
 
 Model parse_config(std::string_view text) {
-  const Json config = json_fields::parse_shallow(text);
+  const json::Document document = json::parse(text);
+  const Config config(*document);
   Model model{.family = read_family(config)};
-  model.layers = count_in(config, "num_hidden_layers", kMostLayers);
-  model.hidden = count_in(config, "hidden_size", kMostHidden);
+  model.layers = config.count("num_hidden_layers", kMostLayers);
+  model.hidden = config.count("hidden_size", kMostHidden);
   if (model.hidden % 32 != 0)
     throw UsageError(fmt::format("hidden_size must be a multiple of 32, not {}", model.hidden));
-  model.vocabulary = count_in(config, "vocab_size", kMostVocabulary);
-  model.tied_head = value_in(config, "tie_word_embeddings", false);
+  model.vocabulary = config.count("vocab_size", kMostVocabulary);
+  model.tied_head = config.value("tie_word_embeddings", false);
   const double usual_epsilon = is_among(model.family, {"mixtral", "phi3", "gpt_oss"}) ? 1e-5 : 1e-6;
-  model.norm_epsilon = static_cast<float>(positive_in(config, "rms_norm_eps", usual_epsilon));
+  model.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", usual_epsilon));
   read_attention(config, model);
   model.windows = read_windows(config, model);
   read_mlp(config, model);

@@ -1,45 +1,63 @@
-// The kinds of value in a config.json. A key that is null counts as absent.
+// The keys of a config.json, by the kinds of value that they hold.
 #pragma once
 
-#include <optional>
-
+#include "core/json.hpp"
 #include "decode/model/model.hpp"
-#include "results/json_fields.hpp"
 
 namespace rankbench {
 
-using json_fields::Json;
-
 constexpr int kMostPositions = 1 << 30;
 
-/// Throws UsageError if the key is absent and there is no `otherwise`.
-inline int count_in(const Json& object, const char* key, int most, std::optional<int> otherwise = std::nullopt) {
-  if (otherwise && json_fields::find(object, key) == nullptr) return *otherwise;
-  return json_fields::required(object, key, [&](const Json& json) {
-    const double value = json.is_number() ? json.get<double>() : 0;
-    if (value >= 1 && value <= most && value == std::floor(value)) return static_cast<int>(value);
-    throw UsageError(fmt::format("{:.40} is not a whole number from 1 to {}", json.dump(), most));
-  });
+inline double as_positive(const json::Value& value) {
+  const double number = json::type_of(value) == json::Type::kNumber ? json::number_of(value) : 0;
+  if (number >= 1e-30 && number <= 1e30) return number;
+  throw UsageError(fmt::format("{:.40} is not a positive number in range", json::dump(value)));
 }
 
-inline double as_positive(const Json& json) {
-  const double value = json.is_number() ? json.get<double>() : 0;
-  if (value >= 1e-30 && value <= 1e30) return value;
-  throw UsageError(fmt::format("{:.40} is not a positive number in range", json.dump()));
-}
+/// It points into a document. A key that is null counts as absent, which is refused where there is no `otherwise`.
+class Config {
+ public:
+  Config() = default;
 
-inline double positive_in(const Json& object, const char* key, std::optional<double> otherwise = std::nullopt) {
-  return otherwise && json_fields::find(object, key) == nullptr ? *otherwise
-                                                                : json_fields::required(object, key, as_positive);
-}
+  explicit Config(const json::Value& object) {
+    for (const auto& [key, value] : json::members_of(object)) values[key] = value;
+  }
 
-template <class T>
-T value_in(const Json& object, const char* key, T otherwise) {
-  json_fields::optional(object, key, otherwise);
-  return otherwise;
-}
+  [[nodiscard]] const json::Value* find(std::string_view key) const {
+    const auto found = values.find(key);
+    return found != values.end() && json::type_of(*found->second) != json::Type::kNull ? found->second : nullptr;
+  }
+
+  [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
+
+  template <class Read>
+  auto required(std::string_view key, const Read& read) const {
+    if (!has(key)) throw UsageError(fmt::format("'{}' is missing", key));
+    return json::within(key, [&] { return read(*find(key)); });
+  }
+
+  template <class T>
+  [[nodiscard]] T value(std::string_view key, T otherwise) const {
+    return has(key) ? required(key, json::read<T>) : otherwise;
+  }
+
+  [[nodiscard]] int count(std::string_view key, int most, std::optional<int> otherwise = std::nullopt) const {
+    if (otherwise && !has(key)) return *otherwise;
+    return required(key, [&](const json::Value& value) {
+      const int64_t number = json::integer_in(value).value_or(0);
+      if (number >= 1 && number <= most) return static_cast<int>(number);
+      throw UsageError(fmt::format("{:.40} is not a whole number from 1 to {}", json::dump(value), most));
+    });
+  }
+
+  [[nodiscard]] double positive(std::string_view key, std::optional<double> otherwise = std::nullopt) const {
+    return otherwise && !has(key) ? *otherwise : required(key, as_positive);
+  }
+
+  std::map<std::string_view, const json::Value*> values;
+};
 
 /// rope_config.cpp. The model must have its family and head size.
-Rope read_rope(const Json& config, const Model& model);
+Rope read_rope(const Config& config, const Model& model);
 
 }  // namespace rankbench

@@ -4,12 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "core/json.hpp"
+#include "core/terminal.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "decode/model/footprint.hpp"
-#include "results/text_table.hpp"
 
 namespace rankbench {
 namespace {
@@ -100,37 +100,39 @@ std::string describe_as_text(const ModelQuestion& question) {
 std::string describe_as_json(const ModelQuestion& question) {
   const Model& model = question.model;
   const Footprint whole = memory_of(question, {}).footprint;
-  nlohmann::ordered_json json{{"name", model.name},
-                              {"model_type", model.family},
-                              {"weights", model.kind_of_weights()},
-                              {"parameters", whole.parameters},
-                              {"parameters_per_token", whole.parameters_per_token},
-                              {"layers", model.layers},
-                              {"hidden", model.hidden},
-                              {"heads", model.heads},
-                              {"kv_heads", model.kv_heads},
-                              {"head_dim", model.head_dim},
-                              {"mlp_width", model.mlp_width},
-                              {"experts", model.experts},
-                              {"top_k", model.top_k},
-                              {"vocabulary", model.vocabulary},
-                              {"window", window_of(model)},
-                              {"sliding_layers", sliding_layers(model)},
-                              {"rope", name_of(model.rope)},
-                              {"features", features_of(model)},
-                              {"tp_degrees", valid_degrees(model)},
-                              {"batch", question.batch},
-                              {"context", question.context}};
+  json::Object description{{"name", model.name},
+                           {"model_type", model.family},
+                           {"weights", model.kind_of_weights()},
+                           {"parameters", whole.parameters},
+                           {"parameters_per_token", whole.parameters_per_token},
+                           {"layers", model.layers},
+                           {"hidden", model.hidden},
+                           {"heads", model.heads},
+                           {"kv_heads", model.kv_heads},
+                           {"head_dim", model.head_dim},
+                           {"mlp_width", model.mlp_width},
+                           {"experts", model.experts},
+                           {"top_k", model.top_k},
+                           {"vocabulary", model.vocabulary},
+                           {"window", window_of(model)},
+                           {"sliding_layers", sliding_layers(model)},
+                           {"rope", name_of(model.rope)},
+                           {"features", features_of(model)},
+                           {"tp_degrees", valid_degrees(model)},
+                           {"batch", question.batch},
+                           {"context", question.context}};
+  std::vector<json::Object> arms;
   for (const Arm& arm : question.arms) {
     const auto [footprint, decode, prefill] = memory_of(question, arm);
-    json["arms"].push_back({{"arm", arm.name()},
-                            {"weight_bytes_per_token", footprint.weight_bytes_per_token},
-                            {"weight_bytes", footprint.weight_bytes},
-                            {"cache_bytes", footprint.cache_bytes},
-                            {"decode_bytes", decode},
-                            {"prefill_bytes", prefill}});
+    arms.push_back({{"arm", arm.name()},
+                    {"weight_bytes_per_token", footprint.weight_bytes_per_token},
+                    {"weight_bytes", footprint.weight_bytes},
+                    {"cache_bytes", footprint.cache_bytes},
+                    {"decode_bytes", decode},
+                    {"prefill_bytes", prefill}});
   }
-  return json.dump(2) + "\n";
+  description.emplace_back("arms", arms);
+  return json::indented(json::dump(description)) + "\n";
 }
 
 }  // namespace rankbench

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <nlohmann/json.hpp>
 
 #include "core/errors.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "core/text_file.hpp"
 #include "core/units.hpp"
@@ -44,7 +44,11 @@ struct ModelSource {
   std::string folder;  // if it has weights
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSource, name, config, folder)
+void fields(json::Fields& field, ModelSource& source) {
+  field.required("name", source.name);
+  field.required("config", source.config);
+  field.required("folder", source.folder);
+}
 
 ModelSource read_config(const fs::path& file) {
   try {
@@ -86,14 +90,10 @@ ModelSource source_of(const std::string& name_or_path) {
 
 }  // namespace
 
-std::string read_model(const std::string& name_or_path) {
-  std::string bytes;
-  nlohmann::json::to_cbor(source_of(name_or_path), bytes);
-  return bytes;
-}
+std::string read_model(const std::string& name_or_path) { return json::pack(source_of(name_or_path)); }
 
 Model open_model(const std::string& bytes) {
-  const auto source = nlohmann::json::from_cbor(bytes).get<ModelSource>();
+  const auto source = json::unpack<ModelSource>(bytes);
   if (source.config.empty()) {
     return *std::find_if(preset_models().begin(), preset_models().end(),
                          [&](const Model& preset) { return preset.name == source.name; });

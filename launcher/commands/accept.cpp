@@ -12,7 +12,7 @@
 #include "launcher/commands/accept_options.hpp"
 #include "launcher/measurement.hpp"
 #include "ranks/mpi_runtime.hpp"
-#include "results/text_verdict.hpp"
+#include "results/report/report.hpp"
 
 namespace rankbench {
 namespace {
@@ -54,14 +54,14 @@ void require_time(const Estimate& needed) {
 }
 
 void vet_launch(const Measurement& measurement, const AcceptOptions& options) {
-  if (options.on_gpus && !measurement.seated().placement.on_gpus) {
+  if (options.on_gpus && !measurement.placed().placement.on_gpus) {
     throw UsageError(
         "accept never falls back to CPUs, where a pass would say nothing of the GPUs; to rehearse, give --device cpu");
   }
   std::vector<std::string> cases;
   cases.reserve(options.plan.requirements.cases.size());
   for (const RequiredCase& item : options.plan.requirements.cases) cases.push_back(item.name);
-  options.standards.baseline.require_overlap(measurement.seated().ranks, cases);
+  options.standards.baseline.require_overlap(measurement.placed().ranks, cases);
 }
 
 /// The verdict is given however the job ends, from the watchdog's thread if need be.
@@ -100,7 +100,7 @@ int accept(const Job& job) {
   Measurement measurement(job, options.run, Inventory::kTake);
   std::optional<RoundCases> round_cases;
   std::vector<std::string> nodes;
-  for (const int node : measurement.seated().node_of_rank) nodes.push_back(std::to_string(node));
+  for (const int node : measurement.placed().node_of_rank) nodes.push_back(std::to_string(node));
   const Estimate needed = estimate(options.plan, node_sizes_of(nodes), options.on_gpus);
   job.world.agree([&] {
     vet_launch(measurement, options);

@@ -1,10 +1,13 @@
 #include <fmt/format.h>
 
+#include <future>
+
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
 #include "ranks/mpi_runtime.hpp"
 #include "results/analysis/comparison.hpp"
+#include "results/report/report.hpp"
 #include "results/store/run_folder.hpp"
 
 namespace rankbench {
@@ -22,8 +25,10 @@ int compare(const Command& command, const std::vector<std::string>& arguments) {
   const Flags flags = command.parse(arguments);
   const double threshold = threshold_of(flags);
   if (flags.operands().size() != 2) throw UsageError("name two runs to compare: BASE and NEW");
-  const Run base = load_run(flags.operands()[0], trim_for_comparison);
-  const Run next = load_run(flags.operands()[1], trim_for_comparison);
+  const auto load = [&](size_t side) { return load_run(flags.operands()[side], trim_for_comparison); };
+  std::future<Run> loading = std::async(std::launch::async, load, 1);
+  const Run base = load(0);
+  const Run next = loading.get();
   const RunComparison comparison = compare_runs(base, next, threshold);
   print_result(render_comparison(base, next, comparison));
   return exit_code_of(comparison.outcome());

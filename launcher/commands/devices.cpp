@@ -1,19 +1,19 @@
 #include <fmt/format.h>
 
+#include "core/terminal.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "launcher/rank_setup.hpp"
-#include "results/text_table.hpp"
 
 namespace rankbench {
 namespace {
 
 int print_map(const Job& job) {
-  const SeatedRank seated = seat_ranks(job);
+  const PlacedRank placed = set_up_ranks(job);
   std::vector<TableRow> rows{{"rank", "host", "local rank", "device", "name", "memory", "processors", ""}};
-  for (const RankInfo& rank : seated.ranks) {
+  for (const RankInfo& rank : placed.ranks) {
     const DeviceInfo& device = rank.device;
-    const bool shared = device.is_gpu() && seated.placement.seats[rank.rank].sharers > 1;
+    const bool shared = device.is_gpu() && placed.placement.slots[rank.rank].sharers > 1;
     rows.push_back({std::to_string(rank.rank), rank.host, std::to_string(rank.local_rank),
                     device.is_gpu() ? fmt::format("cuda:{}", device.index) : "cpu", device.name,
                     format_bytes(device.memory_bytes), rank.cpus,

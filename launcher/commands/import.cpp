@@ -3,14 +3,14 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "launcher/command.hpp"
-#include "launcher/page.hpp"
+#include "launcher/recorder.hpp"
 #include "launcher/standards_flags.hpp"
 #include "launcher/version.hpp"
 #include "ranks/mpi_runtime.hpp"
 #include "results/nccl_tests/importer.hpp"
-#include "results/store/run_folder.hpp"
+#include "results/report/report.hpp"
 #include "results/schema/codec.hpp"
-#include "results/text_report.hpp"
+#include "results/store/run_folder.hpp"
 
 namespace rankbench {
 namespace {

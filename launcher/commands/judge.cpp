@@ -5,8 +5,8 @@
 #include "launcher/command.hpp"
 #include "launcher/standards_flags.hpp"
 #include "ranks/mpi_runtime.hpp"
+#include "results/report/report.hpp"
 #include "results/schema/codec.hpp"
-#include "results/text_verdict.hpp"
 
 namespace rankbench {
 namespace {

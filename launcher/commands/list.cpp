@@ -1,15 +1,15 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "core/terminal.hpp"
 #include "core/text.hpp"
-#include "decode/model/footprint.hpp"
 #include "decode/engine/link.hpp"
+#include "decode/model/footprint.hpp"
 #include "decode/model/source.hpp"
 #include "kernels/backends.hpp"
 #include "launcher/command.hpp"
 #include "launcher/run_options.hpp"
 #include "ranks/mpi_runtime.hpp"
-#include "results/text_table.hpp"
 #include "suites/runner/plan.hpp"
 
 namespace rankbench {

@@ -8,12 +8,11 @@
 #include "launcher/command.hpp"
 #include "launcher/standards_flags.hpp"
 #include "ranks/mpi_runtime.hpp"
-#include "results/store/merge.hpp"
-#include "results/report/report.hpp"
-#include "results/store/run_folder.hpp"
 #include "results/analysis/run_summary.hpp"
+#include "results/report/report.hpp"
 #include "results/schema/codec.hpp"
-#include "results/text_report.hpp"
+#include "results/store/merge.hpp"
+#include "results/store/run_folder.hpp"
 
 namespace rankbench {
 namespace {

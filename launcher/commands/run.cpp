@@ -1,4 +1,4 @@
-#include "launcher/measure.hpp"
+#include "launcher/measurement.hpp"
 #include "launcher/run_options.hpp"
 #include "launcher/standards_flags.hpp"
 

@@ -5,16 +5,31 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <nlohmann/json.hpp>
 
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "ranks/host_list.hpp"
 
 namespace rankbench {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interruption, reason, by_deadline)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankState, phase, activity, seconds, patience, team, connection, tripped,
-                                   interruption, fatal, signal, since_signal)
+void fields(json::Fields& field, Interruption& interruption) {
+  field.required("reason", interruption.reason);
+  field.required("by_deadline", interruption.by_deadline);
+}
+
+void fields(json::Fields& field, RankState& state) {
+  field.required("phase", state.phase);
+  field.required_as<int>("activity", state.activity);
+  field.required("seconds", state.seconds);
+  field.required("patience", state.patience);
+  field.required_as<double>("team", state.team);  // An int in JSON is a count, and this may be -1.
+  field.required("connection", state.connection);
+  field.required("tripped", state.tripped);
+  field.required("interruption", state.interruption);
+  field.required("fatal", state.fatal);
+  field.required("signal", state.signal);
+  field.required("since_signal", state.since_signal);
+}
 
 namespace {
 
@@ -131,13 +146,9 @@ std::vector<CallOff> find_call_offs(const States& states, const Hosts& hosts, do
 
 }  // namespace
 
-std::string serialize(const RankState& state) {
-  std::string bytes;
-  nlohmann::json::to_cbor(state, bytes);
-  return bytes;
-}
+std::string serialize(const RankState& state) { return json::pack(state); }
 
-RankState deserialize_state(const std::string& bytes) { return nlohmann::json::from_cbor(bytes).get<RankState>(); }
+RankState deserialize_state(const std::string& bytes) { return json::unpack<RankState>(bytes); }
 
 double silence_limit(double timeout) { return std::max(timeout, 2.0); }
 
@@ -159,7 +170,7 @@ Diagnosis diagnose(const States& states, const Hosts& hosts, double timeout) {
   if (diagnosis.ending) return diagnosis;
 
   std::vector<int> quiet = first_to_fall_quiet(states);
-  // mpirun wakes a frozen rank before it kills it. The others are then silent because a deputy has ended the job.
+  // mpirun wakes a frozen rank before it kills it. The others are then silent because another rank has ended the job.
   if (!quiet.empty() && states.front().just_thawed) quiet = {0};
   if (!quiet.empty()) diagnosis.if_killed = loss_of(quiet, states[quiet.front()], hosts);
   const auto signalled = std::max_element(states.begin(), states.end(), [](const RankState& a, const RankState& b) {

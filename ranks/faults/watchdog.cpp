@@ -5,8 +5,8 @@
 #include <future>
 #include <utility>
 
-#include "ranks/mpi_runtime.hpp"
 #include "ranks/faults/stop_signals.hpp"
+#include "ranks/mpi_runtime.hpp"
 #include "results/schema/run.hpp"
 
 namespace rankbench {
@@ -19,7 +19,7 @@ enum Kind { kHeartbeat, kCallOff, kEnd };
 constexpr int kIncomplete = static_cast<int>(Outcome::kIncomplete);
 constexpr double kHeartbeatSeconds = 0.1;
 constexpr double kMostHeartbeatsASecond = 20'000;  // at rank 0
-constexpr double kDeputyDelay = 1.5;               // so that rank 0, and then the first deputy, speak first
+constexpr double kBackupDelay = 1.5;               // so that rank 0, and then rank 1, speak first
 constexpr double kSilenceAfterSignal = 1.2;        // mpirun sends SIGTERM 1 s after a death, and SIGKILL after 2 s
 constexpr double kWaitAfterSignal = 20;
 constexpr double kThawSeconds = 3;
@@ -68,9 +68,9 @@ Watchdog::Teamwork::~Teamwork() {
   watchdog_.doing_.breaker.reset();
 }
 
-void Watchdog::set_witness(std::shared_ptr<Witness> witness) {
+void Watchdog::set_saver(std::shared_ptr<RunSaver> saver) {
   const std::lock_guard lock(mutex_);
-  doing_.witness = std::move(witness);
+  doing_.saver = std::move(saver);
 }
 
 void Watchdog::fail(const std::string& error) {
@@ -156,7 +156,7 @@ void Watchdog::judge(const Doing& doing, double now) {
   for (size_t rank = 0; rank < states_.size(); ++rank) states_[rank].silence = now - heard_[rank];
   const Diagnosis diagnosis = diagnose(states_, hosts_, timeout_);
   if (diagnosis.ending) end_job(doing, *diagnosis.ending);
-  if (diagnosis.if_killed != expected_ && doing.witness && doing.witness->expect(diagnosis.if_killed)) {
+  if (diagnosis.if_killed != expected_ && doing.saver && doing.saver->expect(diagnosis.if_killed)) {
     expected_ = diagnosis.if_killed;
   }
   for (const CallOff& call_off : diagnosis.call_offs) {
@@ -171,8 +171,8 @@ void Watchdog::judge(const Doing& doing, double now) {
 
 void Watchdog::watch_first_rank(const Doing& doing, const RankState& own, double now) {
   if (world_.rank() == 1 || world_.rank() == world_.size() - 1) {
-    const double delay = world_.rank() == 1 ? 0 : kDeputyDelay;
-    const double limit = own.signal.empty() ? silence_limit(timeout_) + kDeputyDelay : kSilenceAfterSignal;
+    const double delay = world_.rank() == 1 ? 0 : kBackupDelay;
+    const double limit = own.signal.empty() ? silence_limit(timeout_) + kBackupDelay : kSilenceAfterSignal;
     if (now - heard_.front() > limit + delay) end_job(doing, loss_of({0}, states_.front(), hosts_));
   }
   // No wait outlasts the longest deadline, an abort and one more phase.
@@ -188,8 +188,8 @@ void Watchdog::end_job(const Doing& doing, const Ending& ending) {
   say_(ending.reason + (ending.advice.empty() ? "" : ". " + ending.advice));
   int exit_code = kIncomplete;
   std::future<int> saved;  // never destroyed, which would wait
-  if (doing.witness) {
-    saved = std::async(std::launch::async, [&] { return doing.witness->save(ending); });
+  if (doing.saver) {
+    saved = std::async(std::launch::async, [&] { return doing.saver->save(ending); });
     for (auto left = 0ms + kLongestSave; left > 0ms && saved.wait_for(100ms) != std::future_status::ready;
          left -= 100ms) {
       mailbox_.collect();

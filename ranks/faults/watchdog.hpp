@@ -11,9 +11,9 @@
 namespace rankbench {
 
 /// Keeps a job's results. It is called from the watchdog's threads.
-class Witness {
+class RunSaver {
  public:
-  virtual ~Witness() = default;
+  virtual ~RunSaver() = default;
 
   /// On rank 0: the best account if the job is killed now. It must not wait; false means that it should be told again.
   virtual bool expect(const std::optional<Ending>& ending) = 0;
@@ -44,7 +44,7 @@ class Watchdog {
     Watchdog& watchdog_;
   };
 
-  void set_witness(std::shared_ptr<Witness> witness);
+  void set_saver(std::shared_ptr<RunSaver> saver);
 
   /// Ends the job for an error that the other ranks do not know of.
   [[noreturn]] void fail(const std::string& error);
@@ -63,7 +63,7 @@ class Watchdog {
     std::shared_ptr<Breaker> breaker;
     std::string fatal;
     std::optional<Ending> stop;
-    std::shared_ptr<Witness> witness;
+    std::shared_ptr<RunSaver> saver;
   };
 
   /// The time since a count last changed.

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "results/store/merge.hpp"
 #include "results/analysis/rate.hpp"
+#include "results/store/merge.hpp"
 
 namespace rankbench {
 namespace {

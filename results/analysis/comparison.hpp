@@ -37,6 +37,4 @@ RunComparison compare_runs(const Run& base, const Run& next, double threshold);
 /// Drops the params and metrics that a comparison does not use, which is half of a run's memory.
 void trim_for_comparison(Record& record);
 
-std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison);
-
 }  // namespace rankbench

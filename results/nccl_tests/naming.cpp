@@ -53,7 +53,7 @@ std::string objection_to(Collective collective, const Sweep& sweep) {
 
 struct Candidates {
   std::set<Collective> collectives;
-  const char* witness;
+  const char* source;
 };
 
 Candidates candidates_for(const Sweep& sweep, const std::string& folder) {
@@ -89,7 +89,7 @@ std::optional<Collective> collective_of(const Sweep& sweep, std::optional<Collec
     // A renamed program may be any of them, but alltoallv has sizes and rates of its own.
     if (!given || lower_case(sweep.program).find("alltoallv") != std::string::npos) return std::nullopt;
   }
-  const auto [candidates, witness] = given ? Candidates{{*given}, "--collective"} : candidates_for(sweep, folder);
+  const auto [candidates, source] = given ? Candidates{{*given}, "--collective"} : candidates_for(sweep, folder);
   if (candidates.size() != 1) {
     throw UsageError(
         fmt::format("the collective is ambiguous: the run on line {} does not name it, and the file's name has {}; "
@@ -99,7 +99,7 @@ std::optional<Collective> collective_of(const Sweep& sweep, std::optional<Collec
   const Collective collective = *candidates.begin();
   if (const std::string objection = objection_to(collective, sweep); !objection.empty()) {
     throw UsageError(fmt::format("the run on line {} cannot be {}, as {} says: {}", sweep.line, name_of(collective),
-                                 witness, objection));
+                                 source, objection));
   }
   return collective;
 }

@@ -1,9 +1,8 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
-#include "results/report/report.hpp"
 #include "results/analysis/run_summary.hpp"
-#include "results/text_verdict.hpp"
+#include "results/report/report.hpp"
 
 namespace rankbench {
 namespace {

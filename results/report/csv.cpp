@@ -5,9 +5,9 @@
 #include <array>
 #include <ostream>
 
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "results/report/report.hpp"
-#include "results/schema/codec.hpp"
 
 namespace rankbench {
 namespace {
@@ -112,8 +112,8 @@ void add_record(const Record& record, const RankIndex& ranks, const std::string&
   row.text(record.check ? record.check->method : "");
   row.number(record.check ? std::optional(record.check->relative_error) : std::nullopt);
   row.number(record.check ? std::optional(record.check->bound) : std::nullopt);
-  row.text(to_json(record.params));
-  row.text(to_json(others));
+  row.text(json::dump(record.params.values));
+  row.text(json::dump(others));
 }
 
 }  // namespace

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "results/analysis/run_summary.hpp"
 #include "results/report/compose.hpp"
 #include "results/report/page_data.hpp"
 #include "results/report/page_files.hpp"
-#include "results/analysis/run_summary.hpp"
 
 namespace rankbench {
 namespace {
@@ -82,7 +82,7 @@ class Html final : public Markup {
 
   void paragraph(const std::string& text) override { text_ += fmt::format("<p>{}</p>\n", escape(text)); }
 
-  void list(const std::vector<std::string>& items) override {
+  void list(const std::vector<std::string>& items, size_t /*most_on_terminal*/) override {
     text_ += "<ul>\n";
     for (const std::string& item : items) text_ += fmt::format("<li>{}</li>\n", escape(item));
     text_ += "</ul>\n";

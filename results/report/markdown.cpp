@@ -81,7 +81,7 @@ class Markdown final : public Markup {
 
   void paragraph(const std::string& text) override { block(escape(text) + "\n"); }
 
-  void list(const std::vector<std::string>& items) override {
+  void list(const std::vector<std::string>& items, size_t /*most_on_terminal*/) override {
     std::string lines;
     for (size_t i = 0; i < std::min(items.size(), kMostRows); ++i) lines += fmt::format("- {}\n", escape(items[i]));
     block(lines);
@@ -104,8 +104,6 @@ class Markdown final : public Markup {
     block(lines + "\n");
     count_the_rest(table.rows.size());
   }
-
-  void figure(const char* /*kind*/, size_t /*index*/) override {}
 
   [[nodiscard]] const std::string& text() const { return text_; }
 

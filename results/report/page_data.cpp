@@ -4,37 +4,39 @@
 #include <array>
 #include <charconv>
 
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "results/analysis/run_summary.hpp"
-#include "results/schema_fields.hpp"
 
 namespace rankbench {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using json::Object;
 
 /// Five digits: two more than the page shows, and a third of the size.
-Json rounded(std::optional<double> value) {
-  if (!value || !std::isfinite(*value)) return nullptr;
+std::optional<double> rounded(std::optional<double> value) {
+  if (!value || !std::isfinite(*value)) return std::nullopt;
   std::array<char, 32> text{};
   const auto written = std::to_chars(text.begin(), text.end(), *value, std::chars_format::scientific, 4);
   std::from_chars(text.begin(), written.ptr, *value);
-  return *value;
+  return value;
 }
 
-Json rounded(const std::vector<double>& values) {
-  Json list = Json::array();
-  for (const double value : values) list.push_back(rounded(value));
-  return list;
+template <class T>
+auto each_of(const std::vector<T>& items, const auto& value_of) {
+  std::vector<decltype(value_of(items.front()))> values;
+  values.reserve(items.size());
+  for (const T& item : items) values.push_back(value_of(item));
+  return values;
 }
 
 /// Numbers each distinct value, so that the page holds it once.
 template <class T>
 struct Pool {
-  std::map<T, size_t> numbers;
-  Json values = Json::array();
+  std::map<T, int> numbers;
+  std::vector<T> values;
 
-  size_t number_of(const T& value) {
+  int number_of(const T& value) {
     const auto [entry, is_new] = numbers.try_emplace(value, numbers.size());
     if (is_new) values.push_back(value);
     return entry->second;
@@ -46,55 +48,49 @@ struct Pools {
   Pool<std::string> reasons;
 };
 
-Json ranks_of(const Run& run) {
-  Json ranks = Json::array();
-  for (const RankInfo& rank : run.ranks) {
-    ranks.push_back({{"rank", rank.rank},
-                     {"host", rank.host},
-                     {"seat", rank.local_rank},
-                     {"device", rank.device.name},
-                     {"uuid", rank.device.uuid}});
-  }
-  return ranks;
+Object rank_of(const RankInfo& rank) {
+  return {{"rank", rank.rank},
+          {"host", printable(rank.host)},
+          {"localRank", rank.local_rank},
+          {"device", printable(rank.device.name)},
+          {"uuid", printable(rank.device.uuid)}};
 }
 
 /// The names of the cases that the verdict points at, the findings' first.
-Json flagged_cases(const std::optional<Verdict>& verdict) {
+std::vector<std::string> flagged_cases(const std::optional<Verdict>& verdict) {
   Pool<std::string> names;
   if (!verdict) return names.values;
   for (const std::vector<Finding>* findings : {&verdict->findings, &verdict->warnings}) {
-    for (const Finding& finding : *findings) names.number_of(finding.name);
+    for (const Finding& finding : *findings) names.number_of(printable(finding.name));
   }
   return names.values;
 }
 
-Json column_of(const CaseRecords& records, const auto& value_of) {
-  Json column = Json::array();
-  for (const Record* record : records) column.push_back(value_of(*record));
-  return column;
+auto column_of(const CaseRecords& records, const auto& value_of) {
+  return each_of(records, [&](const Record* record) { return value_of(*record); });
 }
 
-Json gauges_of(const CaseRecords& records) {
-  Json gauges = Json::object();
+Object gauges_of(const CaseRecords& records) {
+  Object gauges;
   for (const char* key : {"share_of_ceiling", "max_temperature_celsius", "median_power_watts", "median_sm_clock_hz"}) {
     if (!median_metric(records, key)) continue;
-    gauges[key] = column_of(records, [&](const Record& record) { return rounded(record.metric(key)); });
+    gauges.emplace_back(key, column_of(records, [&](const Record& record) { return rounded(record.metric(key)); }));
   }
   return gauges;
 }
 
-Json series_of(const CaseSummary& summary, Pools& pools) {
+Object series_of(const CaseSummary& summary, Pools& pools) {
   const CaseRecords& records = summary.records;
   const Record& first = *records.front();
   const auto fault_of = [&](const Record& record) {
-    return record.reason.empty() ? Json(-1) : Json(pools.reasons.number_of(record.reason));
+    return record.reason.empty() ? -1 : pools.reasons.number_of(record.reason);
   };
   const auto rate_of = [](const Record& record) {
     const std::optional<Rate> rate = throughput_of(record);
-    return rate ? rounded(rate->value) : Json();
+    return rate ? rounded(rate->value) : std::nullopt;
   };
   const auto seconds_of = [](const Record& record) {
-    return record.seconds ? rounded(record.seconds->median) : Json();
+    return record.seconds ? rounded(record.seconds->median) : std::nullopt;
   };
   std::string statuses;
   std::string bases;
@@ -102,9 +98,9 @@ Json series_of(const CaseSummary& summary, Pools& pools) {
     statuses += name_of(record->status)[0];
     bases += name_of(record->basis)[0];
   }
-  return {{"label", summary.label},
-          {"name", first.name},
-          {"suite", first.suite},
+  return {{"label", printable(summary.label)},
+          {"name", printable(first.name)},
+          {"suite", printable(first.suite)},
           {"unit", summary.rate ? summary.rate->unit : ""},
           {"statuses", statuses},
           {"bases", bases},
@@ -116,76 +112,72 @@ Json series_of(const CaseSummary& summary, Pools& pools) {
           {"gauges", gauges_of(records)}};
 }
 
-Json decode_of(const DecodeAnswer& answer) {
-  Json arms = Json::array();
+std::optional<std::string> winner_of(const Contest& contest) {
+  return contest.winner ? std::optional(printable(*contest.winner)) : std::nullopt;
+}
+
+Object decode_of(const DecodeAnswer& answer) {
+  std::vector<Object> arms;
   for (const ArmSummary& arm : answer.arms) {
-    Json parts = Json::object();
+    Object parts;
     for (const char* key : {"compute_seconds", "head_seconds", "projection_seconds", "attention_seconds", "mlp_seconds",
                             "all_reduce_seconds"}) {
-      parts[key] = or_null(arm.metric(key));
+      parts.emplace_back(key, arm.metric(key));
     }
-    arms.push_back({{"arm", arm.arm},
-                    {"label", arm.label},
+    arms.push_back({{"arm", printable(arm.arm)},
+                    {"label", printable(arm.label)},
                     {"basis", name_of(arm.basis)},
-                    {"seconds", or_null(arm.p50)},
-                    {"whyUntimed", arm.why_untimed},
+                    {"seconds", arm.p50},
+                    {"whyUntimed", printable(arm.why_untimed)},
                     {"parts", parts}});
   }
   return {{"arms", arms},
-          {"winner", or_null(answer.for_one_user.winner)},
-          {"winnerPerGpu", or_null(answer.per_gpu.winner)},
-          {"breakEven", or_null(answer.break_even_seconds)},
+          {"winner", winner_of(answer.for_one_user)},
+          {"winnerPerGpu", winner_of(answer.per_gpu)},
+          {"breakEven", answer.break_even_seconds},
           {"single", answer.single_arm},
           {"parallel", answer.parallel_arm}};
 }
 
-Json soaks_of(const Report& report) {
-  Json soaks = Json::array();
+std::vector<Object> soaks_of(const Report& report) {
+  std::vector<Object> soaks;
   for (size_t i = 0; i < report.summaries.size(); ++i) {
     if (report.summaries[i].records.front()->suite != "soak") continue;
     const SoakTraces soak = trace_soak(report.summaries[i].records);
     if (soak.traces.empty()) continue;
-    Json traces = Json::array();
+    std::vector<Object> traces;
     for (const Trace& trace : soak.traces) {
       traces.push_back({{"title", trace.title},
                         {"unit", trace.unit},
                         {"step", trace.step},
-                        {"least", rounded(trace.least)},
-                        {"median", rounded(trace.median)},
-                        {"greatest", rounded(trace.greatest)},
-                        {"slowest", rounded(trace.of_slowest)}});
+                        {"least", each_of(trace.least, rounded)},
+                        {"median", each_of(trace.median, rounded)},
+                        {"greatest", each_of(trace.greatest, rounded)},
+                        {"slowest", each_of(trace.of_slowest, rounded)}});
     }
     soaks.push_back({{"series", i},
-                     {"slowest", report.ranks.locate(soak.slowest->ranks)},
-                     {"noTelemetry", soak.slowest->params.text("no_telemetry")},
+                     {"slowest", printable(report.ranks.locate(soak.slowest->ranks))},
+                     {"noTelemetry", printable(soak.slowest->params.text("no_telemetry"))},
                      {"traces", traces}});
   }
   return soaks;
-}
-
-void make_printable(Json& json) {
-  if (json.is_string()) json = printable(json.get_ref<const std::string&>());
-  if (json.is_structured()) std::ranges::for_each(json, make_printable);
 }
 
 }  // namespace
 
 std::string page_data(const Report& report) {
   Pools pools;
-  Json data = {{"drill", !report.run.info.drill.empty()},
-               {"device", ran_on_gpus(report.run) ? "GPU" : "rank"},
-               {"ranks", ranks_of(report.run)},
-               {"flagged", flagged_cases(report.run.verdict)},
-               {"soaks", soaks_of(report)},
-               {"decode", Json::array()},
-               {"series", Json::array()}};
-  for (const DecodeAnswer& answer : report.decode) data["decode"].push_back(decode_of(answer));
-  for (const CaseSummary& summary : report.summaries) data["series"].push_back(series_of(summary, pools));
-  data["groups"] = std::move(pools.groups.values);
-  data["reasons"] = std::move(pools.reasons.values);
-  make_printable(data);
+  Object data{{"drill", !report.run.info.drill.empty()},
+              {"device", ran_on_gpus(report.run) ? "GPU" : "rank"},
+              {"ranks", each_of(report.run.ranks, rank_of)},
+              {"flagged", flagged_cases(report.run.verdict)},
+              {"soaks", soaks_of(report)},
+              {"decode", each_of(report.decode, decode_of)},
+              {"series", each_of(report.summaries, [&](const CaseSummary& item) { return series_of(item, pools); })}};
+  data.emplace_back("groups", pools.groups.values);
+  data.emplace_back("reasons", each_of(pools.reasons.values, printable));
   std::string text;
-  for (const char letter : one_line(data)) {
+  for (const char letter : json::dump(data)) {
     if (letter == '<') {
       text += "\\u003c";
     } else {

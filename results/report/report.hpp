@@ -23,6 +23,15 @@ struct Report {
   [[nodiscard]] std::string marked(const std::string& marks) const;
 };
 
+/// For a terminal. Its length depends on the number of cases, not on the number of ranks.
+std::string render_text(const Run& run);
+
+/// The first screen of that: the status, each finding with a command that reproduces it, and the hosts to exclude.
+std::string render_verdict(const Verdict& verdict);
+
+struct RunComparison;
+std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison);
+
 /// One file that needs no network.
 std::string render_html(const Report& report);
 
@@ -31,12 +40,6 @@ std::string render_markdown(const Report& report);
 
 /// One line, without its end: the hardware, commit, method and file.
 std::string citation_of(const Run& run, const std::string& file);
-
-/// A shell command that makes the run again, in a new folder. Empty if the run does not say how it was made.
-std::string repeat_command(const Run& run);
-
-/// A command's words for a shell, less these flags and their values.
-std::vector<std::string> words_without(const std::vector<std::string>& command, const std::vector<std::string>& flags);
 
 void write_csv(std::ostream& out, const Run& run);
 

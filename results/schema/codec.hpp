@@ -1,35 +1,39 @@
-// The JSON form of results, schema "rankbench/1". Parsers ignore keys they do not know, and throw UsageError naming
-// what is wrong with the rest.
+// The JSON form of results, schema "rankbench/1". Readers ignore keys that they do not know, and throw UsageError
+// naming what is wrong with the rest.
 #pragma once
 
+#include <functional>
 #include <iosfwd>
-#include <string>
-#include <string_view>
 
-#include "results/record_json.hpp"
 #include "results/schema/run.hpp"
 
 namespace rankbench {
 
-constexpr std::string_view kSchema = "rankbench/1";
-
 /// Each on one line.
+std::string to_json(const Record& record);
 std::string to_json(const RankInfo& rank);
-std::string to_json(const RunInfo& info);
 std::string to_json(const Requirements& plan);
 std::string to_json(const Verdict& verdict);
 
-RankInfo parse_rank(std::string_view json);
+Record parse_record(std::string_view text);
+RankInfo parse_rank(std::string_view text);
 
-/// run.json: a rank or a record a line.
+/// Gives a text piece by piece, cut anywhere, and then nothing. A run's text is thus never in memory whole.
+using TextPieces = std::function<std::string_view()>;
+
+/// Called on each record as it is read, to drop what the caller has no use for.
+using RecordTrimmer = std::function<void(Record&)>;
+
+/// run.json has a rank or a record a line. Its decode answers are worked out anew, and never read back.
 void write_run(std::ostream& out, const Run& run);
-Run parse_run(std::string_view json);
+Run read_run(const TextPieces& pieces, const RecordTrimmer& trim = {});
 
 /// A journal is a start line, a line for each record, and an end line.
 std::string journal_start_line(const Run& run);
 std::string journal_record_line(const Record& record);
 std::string journal_end_line(const RunInfo& info, const std::optional<Verdict>& verdict = std::nullopt);
 
-Run parse_journal(std::string_view text);
+/// A last line that was cut short is dropped. Without an end line, the run is incomplete.
+Run read_journal(const TextPieces& pieces, const RecordTrimmer& trim = {});
 
 }  // namespace rankbench

@@ -111,7 +111,7 @@ void RunFolder::finish(const Run& run) {
 }
 
 void write_whole_file(const fs::path& path, const TextWriter& write) {
-  // A deputy writes run.json too, if rank 0 freezes in the middle of it.
+  // A backup rank writes run.json too, if rank 0 freezes in the middle of it.
   const fs::path draft = fmt::format("{}.{:08x}.part", path.string(), std::random_device()());
   try {
     OutputFile file(draft);
@@ -131,9 +131,7 @@ void write_run_file(const fs::path& folder, const Run& run) {
 Run load_run(const fs::path& path, const RecordTrimmer& trim) {
   const fs::path file = file_of_run(path);
   try {
-    const auto reader = is_journal(file) ? journal_reader(trim) : run_file_reader(trim);
-    read_text_file(file, kLargestFile, [&](std::string_view piece) { reader->feed(piece); });
-    Run run = reader->finish();
+    Run run = (is_journal(file) ? read_journal : read_run)(open_text_file(file, kLargestFile), trim);
     if (file.filename() == kJournalName) add_unfinished(file.parent_path() / kUnfinishedName, run);
     hide_quoted_secrets(run);
     return run;

@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <memory>
 
-#include "core/piece_stream.hpp"
+#include "core/text_file.hpp"
+#include "results/schema/codec.hpp"
 #include "results/store/output_file.hpp"
-#include "results/run_reader.hpp"
 
 namespace rankbench {
 

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "kernels/reference/reference.hpp"
-#include "suites/runner/digest_repeats.hpp"
 #include "suites/kernels/gemm_workload.hpp"
+#include "suites/runner/digest_repeats.hpp"
 #include "suites/runner/operands.hpp"
 #include "suites/runner/replay.hpp"
 

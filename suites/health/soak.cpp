@@ -2,8 +2,8 @@
 // waits for a slow one keeps its own rate.
 #include "core/units.hpp"
 #include "suites/fabric/exchange.hpp"
-#include "suites/kernels/gemm_workload.hpp"
 #include "suites/health/soak_telemetry.hpp"
+#include "suites/kernels/gemm_workload.hpp"
 
 namespace rankbench {
 namespace {

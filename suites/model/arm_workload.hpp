@@ -1,8 +1,8 @@
 #pragma once
 
 #include "decode/engine/decoder.hpp"
-#include "decode/model/footprint.hpp"
 #include "decode/engine/projection.hpp"
+#include "decode/model/footprint.hpp"
 #include "suites/runner/suite.hpp"
 
 namespace rankbench {

@@ -102,6 +102,7 @@ TEST(Comparison, FailsIfNothingWasCompared) { EXPECT_FALSE(Comparison("fp64", 1)
 
 TEST(Text, ControlCharactersOfEveryKindAreReplaced) {
   EXPECT_EQ(printable("a\x1B[\xC2\x9B\x9B\xC0\x9B|\xD8\x9C\xE2\x80\x8F|\xE2\x80"), "a?[????|??|??");
+  EXPECT_EQ(printable("\xED\xA0\x80|\xF4\x90\x80\x80"), "???|????") << "a surrogate, and a code beyond Unicode";
   EXPECT_EQ(printable("né 节点 שלום 🙂"), "né 节点 שלום 🙂");
 }
 

@@ -31,7 +31,7 @@ class Decode(LaunchTest):
             "MLP or experts",
             "Precision alone",
             "More ranks alone",
-            "by batch and context",
+            "The best way to decode",
         ]:
             self.assertIn(text, process.stdout)
 

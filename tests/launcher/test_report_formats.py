@@ -1,8 +1,10 @@
 """CSV, Markdown, the citation and merged runs. tests/page has the HTML."""
 
 import csv
+import html
 import io
 import json
+import re
 import shlex
 import subprocess
 from html.parser import HTMLParser
@@ -70,6 +72,18 @@ class Formats(ReportTest):
         markdown = self.report("markdown", H100 / "run")
         self.assertRegex(markdown, r"^## Decode: gpt-oss-20b.*\n\nFor one user, .* a projected ")
         self.assertRegex(markdown, r"\| decode/gpt-oss-20b/tp2-bf16/b1-c512 .* \*\*projected\*\* \|\n")
+
+    def test_every_table_of_the_terminal_is_in_the_documents(self):
+        for run in (H100 / "all", H100 / "llama-3.1-8b-sweep"):
+            rows = [re.split(r"  +", line.strip()) for line in self.report("text", run).splitlines()]
+            rows = [row for row in rows if len(row) > 2]
+            self.assertGreater(len(rows), 50)
+            page = html.unescape(self.report("html", run))
+            self.assertEqual([cell for row in rows for cell in row if f"{cell}</" not in page], [])
+            markdown = " ".join(Rendered(self.report("markdown", run)).texts["td"])
+            labels = [row[0] for row in rows if re.fullmatch(r"\w+ \d+x\d+|time .*", row[0])]
+            self.assertTrue(labels)
+            self.assertEqual([label for label in labels if label not in markdown], [])
 
     def test_the_citation_is_one_line_with_hardware_commit_method_and_file(self):
         run = json.loads((H100 / "run/run.json").read_text())

@@ -32,7 +32,7 @@ TEST(Placement, GivesEachRankTheGpuOfItsLocalRank) {
   const Placement placement = place_ranks(cluster(2, 4, 4), {});
   EXPECT_TRUE(placement.on_gpus);
   EXPECT_FALSE(placement.shared);
-  for (int rank = 0; rank < 8; ++rank) EXPECT_EQ(placement.seats[rank].gpu_index, rank % 4);
+  for (int rank = 0; rank < 8; ++rank) EXPECT_EQ(placement.slots[rank].gpu_index, rank % 4);
 }
 
 TEST(Placement, TakesTheOnlyGpuThatARankSees) {
@@ -40,7 +40,7 @@ TEST(Placement, TakesTheOnlyGpuThatARankSees) {
   for (RankView& view : views) view.gpu_uuids = {view.gpu_uuids[3 - view.local_rank]};
   const Placement placement = place_ranks(views, {});
   EXPECT_FALSE(placement.shared);
-  for (const Seat& seat : placement.seats) EXPECT_EQ(seat.gpu_index, 0);
+  for (const Slot& slot : placement.slots) EXPECT_EQ(slot.gpu_index, 0);
 }
 
 TEST(Placement, RefusesTwoRanksOnOneGpuWithACommandThatWorks) {
@@ -59,7 +59,7 @@ TEST(Placement, RefusesTwoRanksOnOneGpuWithACommandThatWorks) {
 TEST(Placement, TellsGpusApartByUuidNotIndex) {
   std::vector<RankView> views = cluster(1, 2, 2);
   std::swap(views[1].gpu_uuids[0], views[1].gpu_uuids[1]);
-  EXPECT_EQ(place_ranks(views, {}).seats[1].gpu_index, 0);
+  EXPECT_EQ(place_ranks(views, {}).slots[1].gpu_index, 0);
   views[0].gpu_uuids = views[1].gpu_uuids = {"GPU-n0-0"};
   EXPECT_TRUE(mentions(refusal(views, {}), "would share one GPU (GPU-n0-0)"));
 }
@@ -88,14 +88,14 @@ TEST(Placement, KnowsMigSlicesAndNodesOfOneName) {
   views[0].gpu_uuids = {"MIG-a"};
   views[1].gpu_uuids = {"MIG-b"};
   const Placement placement = place_ranks(views, {});
-  EXPECT_TRUE(placement.seats[1].is_mig_slice && !placement.seats[2].is_mig_slice && placement.notices.empty());
+  EXPECT_TRUE(placement.slots[1].is_mig_slice && !placement.slots[2].is_mig_slice && placement.notices.empty());
   for (RankView& view : views) view.host = "twin";
   EXPECT_TRUE(mentions(place_ranks(views, {}).notices.at(0), "several nodes are called twin"));
 }
 
 TEST(Placement, IsSharedOnlyIfRanksReallyShare) {
   EXPECT_TRUE(place_ranks(cluster(1, 2, 1), {.share_gpu = true}).shared);
-  EXPECT_EQ(place_ranks(cluster(1, 2, 1), {.share_gpu = true}).seats[1].sharers, 2);
+  EXPECT_EQ(place_ranks(cluster(1, 2, 1), {.share_gpu = true}).slots[1].sharers, 2);
   EXPECT_FALSE(place_ranks(cluster(1, 2, 2), {.share_gpu = true}).shared);
 }
 
@@ -114,14 +114,14 @@ TEST(Placement, NeverMixesGpusAndCpus) {
 }
 
 TEST(Placement, DividesProcessorsBetweenRanksThatShareThem) {
-  EXPECT_EQ(place_ranks(cluster(2, 2, 0), {}).seats[3].threads, 4);
-  EXPECT_EQ(place_ranks(cluster(1, 3, 0), {}).seats[0].threads, 2);
-  EXPECT_EQ(place_ranks(cluster(1, 9, 0), {}).seats[0].threads, 1);
+  EXPECT_EQ(place_ranks(cluster(2, 2, 0), {}).slots[3].threads, 4);
+  EXPECT_EQ(place_ranks(cluster(1, 3, 0), {}).slots[0].threads, 2);
+  EXPECT_EQ(place_ranks(cluster(1, 9, 0), {}).slots[0].threads, 1);
   EXPECT_EQ(place_ranks(cluster(1, 9, 0), {}).notices.size(), 2U);
   std::vector<RankView> bound = cluster(1, 2, 0);
   bound[0].processors = {0, 1, 2};
   bound[1].processors = {3};
-  EXPECT_EQ(place_ranks(bound, {}).seats[0].threads, 3);
+  EXPECT_EQ(place_ranks(bound, {}).slots[0].threads, 3);
 }
 
 TEST(Teams, StayWithinNodesWherePossible) {
@@ -140,15 +140,15 @@ TEST(Teams, HoldEveryRankOnceOnRandomClusters) {
     int possible = 0;
     for (const auto& [node, count] : ranks_on) possible += count / size;
 
-    std::vector<int> seats(nodes.size());
+    std::vector<int> slots(nodes.size());
     int within_a_node = 0;
     for (const std::vector<int>& team : form_teams(nodes, size)) {
-      for (const int rank : team) ++seats.at(rank);
+      for (const int rank : team) ++slots.at(rank);
       const auto with_first =
           std::count_if(team.begin(), team.end(), [&](int rank) { return nodes[rank] == nodes[team[0]]; });
       within_a_node += with_first == size ? 1 : 0;
     }
-    EXPECT_EQ(seats, std::vector<int>(nodes.size(), 1));
+    EXPECT_EQ(slots, std::vector<int>(nodes.size(), 1));
     EXPECT_EQ(within_a_node, possible);
   }
 }

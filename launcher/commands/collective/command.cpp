@@ -4,12 +4,12 @@
 
 #include "core/text.hpp"
 #include "kernels/backends.hpp"
+#include "launcher/commands/collective/flags.hpp"
 #include "launcher/commands/collective/getopt_style.hpp"
+#include "launcher/commands/collective/table.hpp"
 #include "launcher/measurement.hpp"
 #include "launcher/run_options.hpp"
 #include "launcher/standards_flags.hpp"
-#include "launcher/commands/collective/flags.hpp"
-#include "launcher/commands/collective/table.hpp"
 #include "launcher/version.hpp"
 #include "results/nccl_tests/table_writer.hpp"
 

@@ -7,8 +7,8 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "launcher/standards_flags.hpp"
 #include "launcher/commands/collective/flags.hpp"
+#include "launcher/standards_flags.hpp"
 
 namespace rankbench {
 namespace {

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/terminal.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "results/analysis/verdict_words.hpp"
 #include "results/nccl_tests/table_writer.hpp"
-#include "results/text_table.hpp"
-#include "results/text_verdict.hpp"
 
 namespace rankbench {
 namespace {
@@ -187,7 +187,7 @@ std::string SweepTable::render_end(const Run& run) const {
   }
   if (run.verdict) remarks += verdict_headline(*run.verdict) + "\n";
   for (size_t i = 0; run.verdict && i < run.verdict->findings.size(); ++i)
-    remarks += render_finding(run.verdict->findings[i]);
+    remarks += render_paragraph(describe_finding(run.verdict->findings[i]));
   for (size_t i = 0; run.verdict && i < run.verdict->missing.size(); ++i)
     remarks += render_paragraph("Missing: " + run.verdict->missing[i]);
   if (!remarks.empty()) text += "#\n" + as_comment(remarks);

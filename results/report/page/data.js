@@ -19,7 +19,7 @@ const kBases = {
 function readRun() {
   const run = JSON.parse(document.getElementById('data').textContent);
   const ranks = new Map(run.ranks.map((rank) => [rank.rank, rank]));
-  run.rank = (number) => ranks.get(number) ?? {rank: number, host: 'an unknown host', seat: 0};
+  run.rank = (number) => ranks.get(number) ?? {rank: number, host: 'an unknown host', localRank: 0};
   run.hostsOfGroup = run.groups.map((group) => [...new Set(group.map((number) => run.rank(number).host))]);
   run.nodes = new Map();
   for (const rank of run.ranks) pushTo(run.nodes, rank.host, rank);

@@ -22,16 +22,16 @@ function heatMapChoices(run) {
 /** A node's ranks, each in the column of its local rank where that leaves a row of sensible width. */
 function seatsOf(ranks) {
   const kMostSeats = 16;
-  const sorted = [...ranks].sort((first, second) => first.seat - second.seat);
-  const seats = new Map(sorted.map((rank) => [rank.seat, rank]));
-  if (seats.size < sorted.length || sorted.at(-1).seat >= kMostSeats) return sorted;
-  return Array.from({length: sorted.at(-1).seat + 1}, (unused, seat) => seats.get(seat));
+  const sorted = [...ranks].sort((first, second) => first.localRank - second.localRank);
+  const seats = new Map(sorted.map((rank) => [rank.localRank, rank]));
+  if (seats.size < sorted.length || sorted.at(-1).localRank >= kMostSeats) return sorted;
+  return Array.from({length: sorted.at(-1).localRank + 1}, (unused, localRank) => seats.get(localRank));
 }
 
 function drawHeatMap(run, choice) {
   const kMostLargeCells = 256;
   const {outcomes, median} = outcomesOf(choice.series, choice.values);
-  const nameOf = (rank) => `${rank.host} ${run.device} ${rank.seat}`;
+  const nameOf = (rank) => `${rank.host} ${run.device} ${rank.localRank}`;
   const groups = outcomes.map((outcome) => {
     const ranks = run.groups[outcome.group];
     const name =

@@ -1,4 +1,4 @@
-// Fills the places that compose_evidence.cpp leaves. A figure for which the run has no results is left out.
+// Fills the places that the composition leaves. A figure for which the run has no results is left out.
 
 addEventListener('DOMContentLoaded', () => {
   const kFigures = {

@@ -42,7 +42,7 @@ function ranksTable(run) {
   const columns = [
     {name: 'Rank', key: field('rank'), format: String},
     {name: 'Host', key: field('host')},
-    {name: 'Local rank', key: field('seat'), format: String},
+    {name: 'Local rank', key: field('localRank'), format: String},
     {name: 'Device', key: field('device')},
     {name: 'UUID', key: field('uuid')},
   ];

@@ -1,6 +1,6 @@
+#include "suites/runner/workload.hpp"
 #include "suites/training/stack/checks.hpp"
 #include "suites/training/stack/sampled_matrix.hpp"
-#include "suites/runner/workload.hpp"
 
 namespace rankbench {
 namespace {

@@ -195,7 +195,8 @@ TEST(Clearing, ALostRankExcludesItsHostUntilItHasFinishedARun) {
   const Verdict verdict = judge_together({first});
   EXPECT_EQ(verdict.exclude, "n1");
   EXPECT_EQ(verdict.resume,
-            "srun --mpi=pmix -w n0,n2,n3 -N 3 --ntasks-per-node=2 --gpus-per-node=2 rankbench accept --plan quick "
+            "srun --mpi=pmix --cpu-bind=none -w n0,n2,n3 -N 3 --ntasks-per-node=2 --gpus-per-node=2 rankbench accept "
+            "--plan quick "
             "--expect-nodes 3");
   const Verdict resumed = judge_together({first, rerun_on({0, 2, 3})});
   EXPECT_EQ(std::pair(resumed.exclude, resumed.resume), std::pair(std::string("n1"), std::string()));

@@ -6,7 +6,7 @@
 
 #include "acceptance/judge/judge.hpp"
 #include "results/nccl_tests/importer.hpp"
-#include "results/text_verdict.hpp"
+#include "results/report/report.hpp"
 
 namespace rankbench::acceptance {
 namespace {

@@ -4,10 +4,9 @@
 
 #include "core/text.hpp"
 #include "kernels/training/recipe.hpp"
-#include "results/schema/codec.hpp"
-#include "results/text_report.hpp"
-#include "results/text_verdict.hpp"
+#include "results/report/report.hpp"
 #include "tests/acceptance/simulated_cluster.hpp"
+#include "tests/support/run_text.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench::acceptance {

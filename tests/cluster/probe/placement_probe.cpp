@@ -21,7 +21,7 @@ RankView own_view() {
 void print_placement(const std::vector<RankView>& views) {
   const Placement placement = place_ranks(views, {.device = DeviceChoice::kCuda, .launcher = detect_launcher()});
   for (size_t rank = 0; rank < views.size(); ++rank)
-    fmt::print("{} ", views[rank].gpu_uuids[placement.seats[rank].gpu_index].substr(4));
+    fmt::print("{} ", views[rank].gpu_uuids[placement.slots[rank].gpu_index].substr(4));
   fmt::print("\n{}\n", join(placement.notices, "\n"));
 }
 

@@ -1,7 +1,7 @@
 // Run under mpirun: the TP degree is the number of ranks. Only EXPECT is used, since a rank that left a test early
 // would strand the others.
-#include "decode/engine/prefill.hpp"
 #include "decode/blocks/step_check.hpp"
+#include "decode/engine/prefill.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/peers.hpp"

@@ -1,8 +1,8 @@
 // Tiny checkpoints of every family against Hugging Face transformers, at TP1 and, under mpirun, at the ranks' degree.
 #include <fmt/format.h>
 
-#include "decode/engine/prefill.hpp"
 #include "decode/blocks/step_check.hpp"
+#include "decode/engine/prefill.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/fixtures.hpp"

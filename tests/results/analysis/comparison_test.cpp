@@ -1,5 +1,6 @@
 #include "results/analysis/comparison.hpp"
 
+#include "results/report/report.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {

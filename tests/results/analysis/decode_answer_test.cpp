@@ -1,6 +1,6 @@
 #include "results/analysis/decode_answer.hpp"
 
-#include "results/text_decode.hpp"
+#include "results/report/report.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -31,7 +31,12 @@ Record with_samples(Record record, std::vector<double> milliseconds) {
 
 DecodeAnswer answer(const std::vector<Record>& records) { return answer_decode(records, true).at(0); }
 std::optional<std::string> winner(const std::vector<Record>& records) { return answer(records).for_one_user.winner; }
-std::string text_of(const std::vector<Record>& records) { return render_decode(answer_decode(records, true), true); }
+
+std::string text_of(const std::vector<Record>& records) {
+  rankbench::Run run{.results = records};
+  run.ranks.push_back({.host = "n0", .device = {.kind = "cuda"}});
+  return render_text(run);
+}
 
 TEST(DecodeAnswer, NamesTheWinnerTheGapAndTheLatencyThatFlipsIt) {
   const DecodeAnswer result = answer({arm(1, "fp8", 2, 2), arm(2, "bf16", 2.5, 1.5)});
@@ -134,11 +139,9 @@ TEST(DecodeAnswer, ShowsWhereTheWinnerChanges) {
     }
   }
   const std::string text = text_of(records);
-  EXPECT_TRUE(mentions(text,
-                       "         context 512            context 8192\n"
-                       "batch 1  TP1 FP8 W8A16 by 25%   TP2 BF16 by 25%\n"
-                       "batch 8  too close (projected)  -\n"));
-  EXPECT_TRUE(mentions(text, "batch 8  TP1 FP8 W8A16 by a projected 110%"));
+  EXPECT_TRUE(mentions(text, "1      512  TP1 FP8 W8A16 by 25%   TP1"));
+  EXPECT_TRUE(mentions(text, "1     8192  TP2 BF16 by 25%        TP1"));
+  EXPECT_TRUE(mentions(text, "8      512  too close (projected)  TP1 FP8 W8A16 by a projected 110%\n"));
   EXPECT_EQ(text.find("add tp1:bf16"), text.rfind("add tp1:bf16"));
 }
 

@@ -8,8 +8,8 @@
 #include <tuple>
 
 #include "core/errors.hpp"
-#include "results/schema/codec.hpp"
-#include "results/text_report.hpp"
+#include "results/report/report.hpp"
+#include "tests/support/run_text.hpp"
 
 namespace rankbench {
 

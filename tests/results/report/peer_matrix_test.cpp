@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "results/text_report.hpp"
+#include "results/report/report.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {

@@ -4,9 +4,8 @@
 #include <random>
 #include <sstream>
 
-#include "results/run_reader.hpp"
-#include "results/schema/codec.hpp"
-#include "results/text_report.hpp"
+#include "results/report/report.hpp"
+#include "tests/support/run_text.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -75,9 +74,7 @@ TEST(Schema, ReadsTheSameInPiecesOfAnySize) {
   for (const bool is_journal : {false, true}) {
     const std::string text = is_journal ? journal_of(run) : json_of(run);
     for (size_t size = 1; size < 40; ++size) {
-      const auto reader = is_journal ? journal_reader() : run_file_reader();
-      for (size_t start = 0; start < text.size(); start += size) reader->feed(text.substr(start, size));
-      ASSERT_EQ(json_of(reader->finish()), json_of(run)) << size;
+      ASSERT_EQ(json_of((is_journal ? read_journal : read_run)(in_pieces(text, size), {})), json_of(run)) << size;
     }
   }
 }
@@ -147,10 +144,10 @@ TEST(Schema, NamesWhatIsWrongWithAFile) {
   const auto refusal = [](const std::string& text) { return refusal_of([&] { parse_run(text); }); };
   EXPECT_TRUE(mentions(refusal(json.substr(0, 300)), "cut short"));
   EXPECT_TRUE(mentions(refusal("[1]"), "not a rankbench run"));
-  EXPECT_TRUE(mentions(refusal(std::string(100'000, '[') + std::string(100'000, ']')), "not a rankbench run"));
+  EXPECT_TRUE(mentions(refusal(std::string(100'000, '[') + std::string(100'000, ']')), "nested more than 32 deep"));
   EXPECT_TRUE(mentions(refusal(R"({"results": [1, {"a": 2}]})"), "not a rankbench run"));
   const std::string deep = R"("samples":)" + std::string(100'000, '[') + std::string(100'000, ']') + R"(,"x")";
-  EXPECT_TRUE(mentions(refusal(replaced(json, R"("samples")", deep)), "nesting too deep"));
+  EXPECT_TRUE(mentions(refusal(replaced(json, R"("samples")", deep)), "nested more than 32 deep"));
   EXPECT_TRUE(mentions(refusal(replaced(json, "rankbench/1", "rankbench/2")), "use a newer one"));
   EXPECT_TRUE(
       mentions(refusal(replaced(json, R"("ok")", R"("fine")")), "results: item 1: status: unknown value 'fine'"));
@@ -178,7 +175,7 @@ TEST(Outcome, AFailureOutranksIncomplete) {
 TEST(TextReport, IsAsShortFor512RanksAsFor2AndNamesTheSlowest) {
   const std::string text = render_text(make_run(512, 40));
   EXPECT_EQ(count_lines(text), count_lines(render_text(make_run(2, 40))));
-  EXPECT_TRUE(mentions(text, "333 ns  333 ns  9.00 us  3.00 GB/s      50%  rank 13 on n1\n"));
+  EXPECT_TRUE(mentions(text, "333 ns  333 ns  9.00 us  3.00 GB/s         50%  rank 13 on n1\n"));
 }
 
 TEST(TextReport, StaysShortWhenEverythingFails) {

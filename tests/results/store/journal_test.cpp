@@ -29,7 +29,7 @@ TEST(Journal, TwoWritersOfOneFileEachLeaveItWhole) {
   const std::string first(8 << 20, 'a');
   write_whole_file(scratch.path() / "run.json", [&](std::ostream& frozen) {
     frozen << first << std::flush;
-    write_whole_file(scratch.path() / "run.json", [](std::ostream& deputy) { deputy << "b"; });
+    write_whole_file(scratch.path() / "run.json", [](std::ostream& backup) { backup << "b"; });
     EXPECT_EQ(scratch.read("run.json"), "b");
     frozen << first;
   });

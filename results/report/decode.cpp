@@ -1,5 +1,4 @@
-#include "results/text_decode.hpp"
-
+// The decode comparisons as tables and words.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,11 +7,13 @@
 #include "core/collective.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "results/analysis/run_summary.hpp"
+#include "results/report/compose.hpp"
 
 namespace rankbench {
 namespace {
 
-constexpr size_t kMostContextColumns = 32;
+constexpr size_t kMostBanners = 3;
 
 using Formatter = std::string (*)(double);
 
@@ -74,41 +75,11 @@ std::set<std::string> general_notes(const DecodeAnswer& answer, const std::strin
   return notes;
 }
 
-std::string render_winners(const std::vector<DecodeAnswer>& answers, bool on_gpus) {
-  std::map<std::string, std::map<int64_t, std::map<int64_t, const DecodeAnswer*>>> by_model;
-  for (const DecodeAnswer& answer : answers) {
-    if (answer.arms.size() > 1) by_model[title_of_model(answer)][answer.batch][answer.context] = &answer;
-  }
-  std::string text;
-  for (const auto& [model, by_batch] : by_model) {
-    std::set<int64_t> contexts;
-    for (const auto& [batch, by_context] : by_batch) {
-      for (const auto& [context, answer] : by_context) contexts.insert(context);
-    }
-    if (by_batch.size() * contexts.size() < 2 || contexts.size() > kMostContextColumns) continue;
-    for (const auto& [question, contest] :
-         {std::pair{"fastest for one user", &DecodeAnswer::for_one_user},
-          {on_gpus ? "most tokens for each GPU" : "most tokens for each rank", &DecodeAnswer::per_gpu}}) {
-      std::vector<TableRow> rows{{""}};
-      for (const int64_t context : contexts) rows.front().push_back(fmt::format("context {}", context));
-      for (const auto& [batch, by_context] : by_batch) {
-        TableRow& row = rows.emplace_back(TableRow{fmt::format("batch {}", batch)});
-        for (const int64_t context : contexts)
-          row.push_back(by_context.contains(context) ? describe_winner(by_context.at(context)->*contest) : "-");
-      }
-      text += "\n" + render_paragraph(fmt::format("{}: the {}, by batch and context", model, question)) +
-              render_table(std::string(contexts.size() + 1, 'l'), rows);
-    }
-  }
-  return text;
-}
-
-}  // namespace
-
 std::string title_of_model(const DecodeAnswer& answer) {
   return answer.model + (answer.steps ? fmt::format(" over {} steps", *answer.steps) : "");
 }
 
+/// "TP1 FP8 W8A16 by a projected 13%".
 std::string describe_winner(const Contest& contest) {
   if (!contest.gap) return "no winner";
   if (!contest.winner) return "too close" + basis_note(contest.basis);
@@ -116,6 +87,7 @@ std::string describe_winner(const Contest& contest) {
                      format_percent(*contest.gap));
 }
 
+/// A column an arm, under a header. A figure that no arm has is left out.
 std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
   const std::string device = on_gpus ? "GPU" : "rank";
   std::vector<TableRow> rows;
@@ -157,23 +129,30 @@ std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
   add_metric("tokens a second", "tokens_per_second", whole_number);
   add_metric("tokens a second a " + device, "tokens_per_second_per_gpu", whole_number);
   add_metric("memory a " + device, "memory_bytes", byte_count);
-  add("share of the memory-read floor", [](const ArmSummary& arm) {
+  add("share of the read ceiling", [](const ArmSummary& arm) {
     const std::optional<double> floor = arm.metric("floor_seconds");
     return floor && arm.p50 ? format_percent(*floor / *arm.p50) : "-";
   });
   add_metric("share spent communicating", "communication_share", format_percent);
   // That of synthetic weights says nothing about a model's accuracy.
   if (has_real_weights(answer)) add_metric("logit error (its own text)", "logit_error", format_percent);
-  add_metric("distinct experts a layer a step", "distinct_experts", whole_number);
+  // A run without `floor_seconds` counted the experts of all its steps together.
+  add("distinct experts a layer a step", [](const ArmSummary& arm) {
+    return arm.metric("floor_seconds") ? or_dash(arm.metric("distinct_experts"), whole_number) : "-";
+  });
   return rows;
 }
 
-std::string decode_title(const DecodeAnswer& answer, bool on_gpus) {
-  return fmt::format("{}{}, batch {}, context {}{}", title_of_model(answer),
+std::string drill_note(const Run& run) { return run.info.drill.empty() ? "" : " (drill)"; }
+
+std::string decode_title(const DecodeAnswer& answer, const Run& run) {
+  return fmt::format("Decode: {}{}, batch {}, context {}{}{}", title_of_model(answer),
                      has_real_weights(answer) ? " (its own weights)" : "", answer.batch, answer.context,
-                     on_gpus ? "" : ", on CPUs");
+                     ran_on_gpus(run) ? "" : ", on CPUs", drill_note(run));
 }
 
+/// What the figures rest on, and what precision and more GPUs each give. What holds for a whole run is said only if it
+/// is not yet in `said`.
 std::vector<std::string> decode_notes(const DecodeAnswer& answer, bool on_gpus, std::set<std::string>& said) {
   const std::string device = on_gpus ? "GPU" : "rank";
   std::vector<std::string> notes;
@@ -189,16 +168,54 @@ std::vector<std::string> decode_notes(const DecodeAnswer& answer, bool on_gpus, 
   return notes;
 }
 
-std::string render_decode(const std::vector<DecodeAnswer>& answers, bool on_gpus) {
-  std::string text;
-  std::set<std::string> said;
-  for (const DecodeAnswer& answer : answers) {
-    text += "\n" + render_paragraph("Decode: " + decode_title(answer, on_gpus));
-    text += render_table("l" + std::string(answer.arms.size(), 'r'), decode_rows(answer, on_gpus));
-    for (const std::string& note : decode_notes(answer, on_gpus, said)) text += render_paragraph(note);
-    text += "\n" + render_paragraph(answer.sentence);
+/// An arm alone has no rival.
+std::vector<const DecodeAnswer*> contests_of(const Report& report) {
+  std::vector<const DecodeAnswer*> contests;
+  for (const DecodeAnswer& answer : report.decode) {
+    if (answer.arms.size() > 1) contests.push_back(&answer);
   }
-  return text + render_winners(answers, on_gpus);
+  return contests;
+}
+
+}  // namespace
+
+void add_decode(const Report& report, Markup& out) {
+  if (report.decode.empty()) return;
+  const bool on_gpus = ran_on_gpus(report.run);
+  out.heading(2, "Decode");
+  std::set<std::string> said;
+  for (size_t i = 0; const DecodeAnswer& answer : report.decode) {
+    out.heading(3, decode_title(answer, report.run));
+    out.figure("decode", i++);
+    out.table(figure_table(decode_rows(answer, on_gpus)));
+    if (const auto notes = decode_notes(answer, on_gpus, said); !notes.empty()) out.list(notes, SIZE_MAX);
+    out.conclusion(answer.sentence);
+  }
+}
+
+void add_winners_table(const Report& report, Markup& out) {
+  const std::vector<const DecodeAnswer*> contests = contests_of(report);
+  if (contests.size() < 2) return;
+  Table table{"lrrll",
+              {"Model", "Batch", "Context", "Fastest for one user",
+               ran_on_gpus(report.run) ? "Most tokens a GPU" : "Most tokens a rank"}};
+  const auto number = [](int64_t value) { return Cell{std::to_string(value), static_cast<double>(value)}; };
+  for (const DecodeAnswer* answer : contests) {
+    table.rows.push_back({{title_of_model(*answer)},
+                          number(answer->batch),
+                          number(answer->context),
+                          {describe_winner(answer->for_one_user)},
+                          {describe_winner(answer->per_gpu)}});
+  }
+  out.heading(3, "The best way to decode" + drill_note(report.run));
+  out.table(table);
+}
+
+void add_winners(const Report& report, Markup& out) {
+  const std::vector<const DecodeAnswer*> contests = contests_of(report);
+  if (contests.size() > kMostBanners) return add_winners_table(report, out);
+  for (const DecodeAnswer* answer : contests)
+    out.banner(std::nullopt, decode_title(*answer, report.run), answer->sentence);
 }
 
 }  // namespace rankbench

@@ -9,7 +9,7 @@
 #include "results/analysis/comparison.hpp"
 #include "results/analysis/rate.hpp"
 #include "results/analysis/run_summary.hpp"
-#include "results/text_table.hpp"
+#include "results/report/compose.hpp"
 
 namespace rankbench {
 namespace {
@@ -28,14 +28,19 @@ std::map<std::string, std::set<std::string>> values_of(const Run& run, bool with
   return values;
 }
 
-std::string render_cautions(const char* side, const RunInfo& info) {
-  std::string text;
-  if (!info.drill.empty()) text += render_paragraph(fmt::format("DRILL: the {} run had --inject {}", side, info.drill));
-  if (!info.complete) text += fmt::format("Note: the {} run stopped before its end, so it may lack cases\n", side);
-  return text.empty() ? "" : text + "\n";
+void add_cautions(const char* side, const RunInfo& info, Markup& out) {
+  if (!info.drill.empty()) out.caution("drill", fmt::format("the {} run had --inject {}", side, info.drill));
+  if (!info.complete) out.paragraph(fmt::format("Note: the {} run stopped before its end, so it may lack cases", side));
 }
 
-std::string render_differences(const Run& base, const Run& next) {
+/// A table with no row but its header is left out.
+void add_section(const char* heading, const char* alignment, const std::vector<TableRow>& rows, Markup& out) {
+  if (rows.size() == 1) return;
+  out.heading(2, heading);
+  out.table(fixed_table(alignment, rows));
+}
+
+void add_differences(const Run& base, const Run& next, Markup& out) {
   const auto has_inventory = [](const Run& run) { return !run.ranks.empty() && !run.ranks.front().inventory.empty(); };
   auto before = values_of(base, has_inventory(next));
   auto after = values_of(next, has_inventory(base));
@@ -47,7 +52,7 @@ std::string render_differences(const Run& base, const Run& next) {
   for (const auto& [key, values] : before) {
     if (values != after[key]) rows.push_back({key, listed(values), listed(after[key])});
   }
-  return rows.size() > 1 ? render_table("lll", rows) + "\n" : "";
+  add_section("Differences", "lll", rows, out);
 }
 
 const Record& first_record(const CaseComparison& item) { return *(item.base.empty() ? item.next : item.base).front(); }
@@ -79,7 +84,7 @@ TableRow side_cells(const CaseRecords& records) {
   return {source + describe_failures(records), format_seconds(*seconds), format_rate(throughput_of(records))};
 }
 
-std::string render_memory(const RunComparison& comparison) {
+void add_memory(const RunComparison& comparison, Markup& out) {
   std::vector<TableRow> rows{{"peak memory", "base", "new", "change"}};
   for (const CaseComparison& item : comparison.cases) {
     const double before = median_metric(item.base, kComparedMemory).value_or(0);
@@ -88,35 +93,33 @@ std::string render_memory(const RunComparison& comparison) {
     rows.push_back({first_record(item).name, format_quantity(before, "B"), format_quantity(after, "B"),
                     fmt::format("{:+.1f}%", 100 * after / before - 100)});
   }
-  return rows.size() > 1 ? render_table("lrrr", rows) + "\n" : "";
+  add_section("Memory", "lrrr", rows, out);
 }
 
-std::string render_slowed(const Run& next, const RunComparison& comparison) {
+void add_slowed(const Run& next, const RunComparison& comparison, Markup& out) {
   const RankIndex ranks(next.ranks);
-  std::string text;
   for (const CaseComparison& item : comparison.cases) {
     if (item.slowed == nullptr) continue;
-    text += render_paragraph(fmt::format("SLOWER: {} takes {:.2f}x its own time in the base, on {}", item.slowed->name,
-                                         item.slowdown, ranks.locate(item.slowed->ranks)));
+    out.paragraph(fmt::format("SLOWER: {} takes {:.2f}x its own time in the base, on {}", item.slowed->name,
+                              item.slowdown, ranks.locate(item.slowed->ranks)));
   }
-  return text.empty() ? "" : text + "\n";
 }
 
-std::string render_outcome(const RunComparison& comparison) {
+const char* describe_outcome(const RunComparison& comparison) {
   const auto any = [&](Change change) {
     return std::ranges::count(comparison.cases, change, &CaseComparison::change) > 0;
   };
-  if (comparison.outcome() == Outcome::kPass) return "No regression\n";
-  if (comparison.outcome() == Outcome::kFail) return "FAIL: the new run has a regression\n";
-  if (any(Change::kNowError)) return "INCOMPLETE: a case that was right now ends in an error\n";
+  if (comparison.outcome() == Outcome::kPass) return "No regression";
+  if (comparison.outcome() == Outcome::kFail) return "FAIL: the new run has a regression";
+  if (any(Change::kNowError)) return "INCOMPLETE: a case that was right now ends in an error";
   if (any(Change::kNowUntimed))
-    return "INCOMPLETE: the new run planned a case that the base timed, and did not time it\n";
-  return "INCOMPLETE: nothing was compared\n";
+    return "INCOMPLETE: the new run planned a case that the base timed, and did not time it";
+  return "INCOMPLETE: nothing was compared";
 }
 
 }  // namespace
 
-std::string render_comparison(const Run& base, const Run& next, const RunComparison& comparison) {
+void compose_comparison(const Run& base, const Run& next, const RunComparison& comparison, Markup& out) {
   constexpr std::array kWords{"",          "faster",    "SLOWER",       "NOW WRONG",  "NOW ERROR",
                               "NOT TIMED", "not timed", "only in base", "only in new"};
   std::vector<TableRow> rows{{"case", "base", "time", "rate", "new", "time", "rate", "change", "speedup", ""}};
@@ -133,16 +136,17 @@ std::string render_comparison(const Run& base, const Run& next, const RunCompari
     row.emplace_back(kWords.at(static_cast<size_t>(item.change)));
     timed += item.speedup ? 1 : 0;
   }
-  std::string text = render_cautions("base", base.info) + render_cautions("new", next.info);
-  text += render_differences(base, next) + render_table("llrrlrrrrl", rows) + "\n" + render_memory(comparison);
-  text += render_slowed(next, comparison);
-  if (comparison.geometric_mean) {
-    text +=
-        fmt::format("Geometric mean speedup over {}: {:.2f}x\n", counted(timed, "case"), *comparison.geometric_mean);
-  } else {
-    text += "No case was timed in both runs.\n";
-  }
-  return text + render_outcome(comparison);
+  add_cautions("base", base.info, out);
+  add_cautions("new", next.info, out);
+  add_differences(base, next, out);
+  add_section("Cases", "llrrlrrrrl", rows, out);
+  add_memory(comparison, out);
+  out.heading(2, "Outcome");
+  add_slowed(next, comparison, out);
+  out.paragraph(comparison.geometric_mean ? fmt::format("Geometric mean speedup over {}: {:.2f}x",
+                                                        counted(timed, "case"), *comparison.geometric_mean)
+                                          : "No case was timed in both runs.");
+  out.paragraph(describe_outcome(comparison));
 }
 
 }  // namespace rankbench

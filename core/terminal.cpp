@@ -1,4 +1,4 @@
-#include "results/text_table.hpp"
+#include "core/terminal.hpp"
 
 #include <fmt/format.h>
 
@@ -29,7 +29,7 @@ std::string render_table(std::string_view alignment, const std::vector<TableRow>
   return text;
 }
 
-std::string render_paragraph(std::string_view text) {
+std::string render_paragraph(std::string_view text, size_t hanging_indent) {
   constexpr size_t kWidth = 118;
   std::string paragraph;
   size_t line_start = 0;
@@ -37,6 +37,7 @@ std::string render_paragraph(std::string_view text) {
     if (paragraph.size() - line_start + word.size() >= kWidth && !paragraph.empty()) {
       paragraph += '\n';
       line_start = paragraph.size();
+      paragraph.append(hanging_indent, ' ');
     } else if (!paragraph.empty()) {
       paragraph += ' ';
     }

@@ -1,9 +1,10 @@
+#include "results/analysis/commands.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "results/report/report.hpp"
 #include "results/analysis/run_summary.hpp"
 
 namespace rankbench {
@@ -21,27 +22,39 @@ std::vector<std::string> nccl_settings(const Run& run) {
   return settings;
 }
 
-std::string launcher_of(const Run& run) {
-  std::vector<std::string> hosts;
-  std::map<std::string, size_t> tasks;
-  size_t most_tasks = 0;
+JobShape shape_of(const Run& run) {
+  JobShape job{.under_slurm = run.ranks.front().environment.contains("SLURM_JOB_ID")};
+  std::map<std::string, size_t> places;
   for (const RankInfo& rank : run.ranks) {
-    if (!tasks.contains(rank.host)) hosts.push_back(rank.host);
-    most_tasks = std::max(most_tasks, ++tasks[rank.host]);
+    const auto [place, is_new] = places.try_emplace(rank.host, job.tasks.size());
+    if (is_new) job.tasks.emplace_back(rank.host, 0);
+    const int tasks = ++job.tasks[place->second].second;
+    if (ran_on_gpus(run)) job.gpus_per_node = std::max(job.gpus_per_node, tasks);
   }
-  if (run.ranks.front().environment.contains("SLURM_JOB_ID")) {
-    const bool is_even = most_tasks * hosts.size() == run.ranks.size();
-    return fmt::format(
-        "srun --mpi=pmix -N {} {}{} --cpu-bind=none", hosts.size(),
-        is_even ? fmt::format("--ntasks-per-node={}", most_tasks) : fmt::format("-n {}", run.ranks.size()),
-        ran_on_gpus(run) ? fmt::format(" --gpus-per-node={}", most_tasks) : "");
-  }
-  if (hosts.size() == 1) return fmt::format("mpirun -np {} --oversubscribe --bind-to none", run.ranks.size());
-  for (std::string& host : hosts) host += fmt::format(":{}", tasks[host]);
-  return fmt::format("mpirun -np {} --bind-to none --host {}", run.ranks.size(), shell_word(join(hosts, ",")));
+  return job;
 }
 
 }  // namespace
+
+std::string launcher_command(const JobShape& job) {
+  std::vector<std::string> hosts;
+  int total = 0;
+  bool is_even = true;
+  for (const auto& [host, tasks] : job.tasks) {
+    hosts.push_back(job.under_slurm ? host : fmt::format("{}:{}", host, tasks));
+    total += tasks;
+    is_even = is_even && tasks == job.tasks.front().second;
+  }
+  const std::string list = shell_word(join(hosts, ","));
+  if (job.under_slurm) {
+    return fmt::format(
+        "srun --mpi=pmix --cpu-bind=none{} -N {} {}{}", job.needs_these_hosts ? " -w " + list : "", hosts.size(),
+        is_even ? fmt::format("--ntasks-per-node={}", job.tasks.front().second) : fmt::format("-n {}", total),
+        job.gpus_per_node > 0 ? fmt::format(" --gpus-per-node={}", job.gpus_per_node) : "");
+  }
+  if (job.needs_these_hosts || hosts.size() > 1) return "mpirun --bind-to none --host " + list;
+  return fmt::format("mpirun -np {} --oversubscribe --bind-to none", total);
+}
 
 std::vector<std::string> words_without(const std::vector<std::string>& command, const std::vector<std::string>& flags) {
   std::vector<std::string> words;
@@ -63,7 +76,7 @@ std::string repeat_command(const Run& run) {
   if (const std::vector<std::string> settings = nccl_settings(run); !settings.empty()) {
     words.insert(words.begin(), "env " + join(settings, " "));
   }
-  if (run.ranks.size() > 1) words.insert(words.begin(), launcher_of(run));
+  if (run.ranks.size() > 1) words.insert(words.begin(), launcher_command(shape_of(run)));
   return join(words, " ");
 }
 
