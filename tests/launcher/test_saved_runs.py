@@ -70,6 +70,23 @@ class SavedRuns(LaunchTest):
         self.assertEqual(self.launch("judge", FROZEN).returncode, 1)
         self.assertEqual(self.launch("compare", FROZEN, FROZEN / "journal.jsonl").returncode, 0)
 
+    def test_each_kind_of_run_that_the_release_wrote_opens_whole(self):
+        paths = sorted((FROZEN.parent / "b4467a6").iterdir())
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+        self.assertEqual(digest[:16], "502e45c2002f6fe1", "never change them; add others")
+        for path in paths:
+            stored = json.loads(path.read_text())
+            if path.stem == "import":  # It now gets a verdict, and one of its nodes is slow.
+                stored["run"].update(outcome="fail", exit_code=1)
+            self.assert_opens_whole(path, stored)
+            for name in ("text", "csv", "markdown", "html"):
+                self.assertIn(stored["results"][-1]["case"], self.launch("report", path, "--format", name).stdout)
+
+    def test_experts_that_were_counted_over_all_steps_are_not_shown_as_one_steps(self):
+        self.assertNotIn("distinct experts", self.launch("report", FROZEN.parent / "b4467a6/decode.json").stdout)
+        process, _ = self.measure("decode", "--no-prefill")
+        self.assertIn("distinct experts a layer a step", process.stdout)
+
     def test_every_command_names_the_cause_of_an_unreadable_run(self):
         text = (FROZEN / "run.json").read_text()
         for content, cause in (
