@@ -38,7 +38,7 @@ class Config {
 
   template <class T>
   [[nodiscard]] T value(std::string_view key, T otherwise) const {
-    return has(key) ? required(key, json::read<T>) : otherwise;
+    return has(key) ? required(key, json::read<T>) : std::move(otherwise);
   }
 
   [[nodiscard]] int count(std::string_view key, int most, std::optional<int> otherwise = std::nullopt) const {

@@ -146,6 +146,7 @@ std::vector<Object> soaks_of(const Report& report) {
     const SoakTraces soak = trace_soak(report.summaries[i].records);
     if (soak.traces.empty()) continue;
     std::vector<Object> traces;
+    traces.reserve(soak.traces.size());
     for (const Trace& trace : soak.traces) {
       traces.push_back({{"title", trace.title},
                         {"unit", trace.unit},
