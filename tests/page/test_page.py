@@ -118,7 +118,7 @@ class Figures(PageTest):
 class Use(PageTest):
     def test_tables_sort_by_value_and_filter_by_words(self):
         self.open_report(H100 / "run")
-        cases = "h2 ~ .table:has(+ .count + [data-figure=records])"
+        cases = "main > h2 + p + .controls + .table"
         records = [
             record for record in json.loads((H100 / "run/run.json").read_text())["results"] if "seconds" in record
         ]
