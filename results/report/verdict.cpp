@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <set>
+
 #include "core/text.hpp"
 #include "results/analysis/verdict_words.hpp"
 #include "results/report/compose.hpp"
