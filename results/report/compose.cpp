@@ -16,8 +16,9 @@ namespace {
 constexpr size_t kMostProblems = 6;  // on a terminal
 
 void add_outcome(const Report& report, const std::string& origin, Markup& out) {
-  out.banner(report.run.info.outcome, join(describe_outcome(report.run, report.cases.size(), report.ranks), ". "),
-             origin);
+  const std::vector<std::string> lines = describe_outcome(report.run, report.cases.size(), report.ranks);
+  out.banner(report.run.info.outcome, lines.front(), origin);
+  for (size_t i = 1; i < lines.size(); ++i) out.paragraph(lines[i]);
 }
 
 void add_cautions(const Run& run, Markup& out) {

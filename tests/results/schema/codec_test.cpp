@@ -189,6 +189,13 @@ TEST(TextReport, StaysShortWhenEverythingFails) {
   EXPECT_TRUE(mentions(text, "error: matvec/0, ranks 0-511 on 64 hosts: failure 0"));
 }
 
+TEST(TextReport, GivesAStoppedRunsReasonAndSuspectALineEach) {
+  auto run = make_run(2, 1);
+  run.info.reason = "rank 1 is stuck";
+  run.info.suspect_ranks = {1};
+  EXPECT_TRUE(mentions(render_text(run), "\nStopped because rank 1 is stuck\nSuspect: rank 1 on n0\n"));
+}
+
 TEST(TextReport, MarksWhatWasNotMeasuredAndKeepsEscapesOut) {
   auto run = make_run(2, 1);
   run.ranks[1].host = "n\x1b[2J";
