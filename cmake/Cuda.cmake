@@ -15,6 +15,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" present "${capabilities}")
   string(REPLACE "." "" present "${present}")
   list(REMOVE_DUPLICATES present)
+  list(TRANSFORM present REPLACE "^90$" 90-real)
   if(no_answer OR NOT present)
     # A newer GPU compiles the newest PTX that it can, and Ampere's lacks PDL, bulk copies and FP8.
     set(present 80-virtual 90-real 90-virtual)
@@ -35,6 +36,9 @@ foreach(architecture IN LISTS CMAKE_CUDA_ARCHITECTURES)
                         "To build for CPUs only, set RANKBENCH_CUDA=OFF.")
   endif()
 endforeach()
+# Hopper's wgmma needs sm_90a, whose PTX no other GPU can run.
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90$" "90-real;90-virtual")
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90-real$" 90a-real)
 message(STATUS "rankbench: building for CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
 
 find_package(CUDAToolkit 12.0 REQUIRED)

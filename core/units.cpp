@@ -48,7 +48,7 @@ const Units& units_of(Dimension dimension) {
         {{"FLOP/s", 1}, {"GFLOP/s", 1e9}, {"TFLOP/s", 1e12}, {"PFLOP/s", 1e15}, {"TFLOPS", 1e12}}},
        {"tokens a second", "tok/s", {{"tok/s", 1}}},
        {"a percentage under 100", "", {{"%", 0.01}}},
-       {"a time", "s", {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}}},
+       {"a time", "s", {{"ns", 1e-9}, {"us", 1e-6}, {"µs", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}}},
        {"a size", "B", {{"B", 1}, {"MB", 1e6}, {"GB", 1e9}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}}},
        {"bits (not bytes) a second",
         "B/s",
@@ -78,11 +78,12 @@ std::string format_duration(double seconds) {
 }
 
 std::optional<double> parse_quantity(std::string_view text, Dimension dimension) {
-  const size_t end = std::min(text.find_first_not_of("0123456789.eE+"), text.size());
+  const size_t end = std::min(text.find_first_not_of("0123456789.eE+-"), text.size());
   const std::optional<double> number = parse_finite(text.substr(0, end));
   const std::string name = split(text.substr(end), '\0').front();
   // Letter case is free except for the b: Gb/s is an eighth of GB/s.
-  if (!number || name.find(dimension == Dimension::kLineRate ? 'B' : 'b') != std::string::npos) return std::nullopt;
+  if (!number || *number < 0 || name.find(dimension == Dimension::kLineRate ? 'B' : 'b') != std::string::npos)
+    return std::nullopt;
   for (const Unit& unit : units_of(dimension).known) {
     if (lower_case(unit.name) != lower_case(name)) continue;
     if (dimension != Dimension::kFraction || *number < 100) return *number * unit.size;

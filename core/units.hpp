@@ -43,7 +43,7 @@ std::optional<double> parse_quantity(std::string_view text, Dimension dimension)
 /// Text that `parse_quantity` reads back, to four digits: "2.8TB/s".
 std::string spell_quantity(double value, Dimension dimension);
 
-/// For a refusal: "a time with its unit (us, ms, s, min, h)".
+/// For a refusal: "a time with its unit (ns, us, µs, ms, s, min, h)".
 std::string describe(Dimension dimension);
 
 /// "B/s", "FLOP/s", "tok/s", "", "s", "B", "W".

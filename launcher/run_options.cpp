@@ -70,7 +70,7 @@ std::vector<FlagSpec> arm_flags(const std::string& usual_arms) {
   return {{"arms", "LIST", fmt::format("the ways to serve it, each tpN:bf16|fp8|mxfp4 (default {})", usual_arms)},
           {"fp8-head", "", "an FP8 head in fp8 and mxfp4 arms; for one arm, write tp1:fp8+fp8-head"},
           {"fp8-activations", "", "W8A8 decode in fp8 arms; for one arm, write tp1:fp8+w8a8"},
-          {"batch", "N,...", fmt::format("sequences decoded together, 1 to {} (default 1)", kMostStreamedTokens)},
+          {"batch", "N,...", fmt::format("sequences decoded together, 1 to {} (default 1)", kMostBatch)},
           {"context", "N,...", fmt::format("positions in each prompt (default {})", kDefaultContext)},
           {"steps", "N", fmt::format("decode steps, each one sample (default {})", kDefaultSteps)}};
 }
@@ -97,7 +97,7 @@ DecodeOptions read_decode_options(const Flags& flags, DecodeOptions options, con
   options.fp8_head = flags.has("fp8-head");
   options.fp8_activations = flags.has("fp8-activations");
   if (!options.arms.empty()) options.arms = with_options(options.arms, options.fp8_head, options.fp8_activations);
-  if (flags.has("batch")) options.batches = read_numbers(flags, "batch", 1, kMostStreamedTokens);
+  if (flags.has("batch")) options.batches = read_numbers(flags, "batch", 1, kMostBatch);
   if (flags.has("context")) options.contexts = read_numbers(flags, "context", 0, kMostContext);
   options.steps = flags.integer("steps", 1, kMostSteps).value_or(options.steps);
   options.breakdown = flags.has("breakdown");

@@ -26,7 +26,12 @@ LIBRARY_HOMES = {
     "nlohmann/": {"tests"},
 }
 
-NEED_THE_TOOLKIT = {"kernels/device/cuda.hpp", "kernels/gemm/cublaslt.hpp", "kernels/linear/token_kernels.hpp"}
+NEED_THE_TOOLKIT = {
+    "kernels/device/tensor_map.hpp",
+    "kernels/device/cuda.hpp",
+    "kernels/gemm/cublaslt.hpp",
+    "kernels/linear/token_kernels.hpp",
+}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times PyTorch on the prefill, decode and stack cases of rankbench runs, and writes a run to `rankbench compare` with.
+"""Times PyTorch on the model, attention and stack cases of rankbench runs, and writes a run for `rankbench compare`.
 
     tools/torch_peer.py RUN... --mode eager|compiled --out DIR
 
@@ -60,7 +60,7 @@ def plan(arguments: argparse.Namespace, runs: list[dict[str, Any]]) -> list[Case
     if wanted.search(tokenizer.record["case"]) and (cases or arguments.tokenizer):
         cases.append(tokenizer)
     if not cases:
-        raise ValueError("the run has no matching stack case, and no prefill or decode case in tp1:bf16")
+        raise ValueError("the run has no matching attention or stack case, and no prefill or decode case in tp1:bf16")
     return cases
 
 

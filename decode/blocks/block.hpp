@@ -15,6 +15,7 @@ enum class StepPart { kHead, kProjections, kAttention, kMlp, kAllReduce };
 
 class BlockCheck;
 class BlockPass;
+struct TokenTrace;
 
 /// A block's work in one pass.
 struct BlockLaunches {
@@ -22,6 +23,8 @@ struct BlockLaunches {
   StreamWriter writer;
   /// If it routes: before the last stage, makes the pass's first token choose these experts.
   std::function<void(std::span<const int> experts)> impose;
+  /// If later stages overwrite state that the check needs: after the first stage, works out what they must give.
+  std::function<std::vector<double>(const TokenTrace& token)> foresee;
 };
 
 /// One shard's part of a block, described without a device.

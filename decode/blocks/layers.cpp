@@ -1,5 +1,7 @@
 #include "decode/blocks/layers.hpp"
 
+#include <algorithm>
+
 namespace rankbench {
 
 ShardState::ShardState(Device& its_device, DecodeSpec its_spec, std::shared_ptr<const ShardWeights> its_weights)
@@ -10,7 +12,7 @@ ShardState::ShardState(Device& its_device, DecodeSpec its_spec, std::shared_ptr<
       weights(its_weights ? std::move(its_weights) : std::make_shared<ShardWeights>(device, spec)),
       state_offsets{0},
       rotation(device, spec.model.rope.table(spec.model.head_dim, spec.capacity)),
-      cursor(device, std::vector{Cursor{0, 0}}),
+      cursors(device, std::vector<Cursor>(spec.batch)),
       times_chosen(device, std::vector<uint32_t>(blocks.size() * spec.model.stored_mlps())) {
   for (const auto& block : blocks) state_offsets.push_back(state_offsets.back() + block->memory.state);
   states = {device, state_offsets.back()};
@@ -19,6 +21,19 @@ ShardState::ShardState(Device& its_device, DecodeSpec its_spec, std::shared_ptr<
 void ShardState::fill_with_synthetic_prompts() const {
   for (size_t i = 0; i < blocks.size(); ++i) blocks[i]->synthesize_state(device, states.data() + state_offsets[i]);
   device.synchronize();
+}
+
+std::vector<size_t> ShardState::blocks_to_check() const {
+  std::set<std::pair<std::string, std::string>> kinds;
+  std::vector<size_t> indices;
+  for (const bool at_ends : {true, false}) {
+    for (size_t index = 0; index < blocks.size(); ++index) {
+      const Block& block = *blocks[index];
+      if (at_ends != (block.layer == 0 || block.layer == spec.model.layers - 1)) continue;
+      if (kinds.emplace(block.name, block.variant).second || at_ends) indices.push_back(index);
+    }
+  }
+  return indices;
 }
 
 const ShardState& BlockPass::shard() const { return layers_.state_; }
@@ -34,8 +49,12 @@ PassBuffer& BlockPass::find_buffer(const std::string& name, int64_t width) {
 }
 
 TokenInputs BlockPass::inputs(const LinearTensors& matrix, const Bf16Bits* values) const {
-  return {values, shape().tokens(), nullptr, shard().spec.model.norm_epsilon,
-          layers_.fp8_inputs_ && matrix.weights.format == kFp8};
+  return {values,
+          shape().tokens(),
+          nullptr,
+          shard().spec.model.norm_epsilon,
+          layers_.fp8_inputs_ && matrix.weights.format == kFp8,
+          shape().positions > 1};
 }
 
 TokenInputs BlockPass::normed_stream(const LinearTensors& matrix, const Tensor& gain) const {
@@ -93,9 +112,15 @@ void Layers::trace(Communicator& communicator, std::vector<TokenTrace>& tokens, 
       token.blocks.back().*which = widen(stream_.download(int64_t{token.index} * model.hidden, model.hidden));
   };
   size_t routed = 0;
-  for (const auto& [launches, buffers] : blocks_) {
+  const std::vector<size_t> checked = state_.blocks_to_check();
+  for (size_t index = 0; index < blocks_.size(); ++index) {
+    const auto& [launches, buffers] = blocks_[index];
     for (TokenTrace& token : tokens) token.blocks.emplace_back();
-    for (size_t stage = 0; stage + 1 < launches.stages.size(); ++stage) launches.stages[stage].second();
+    for (size_t stage = 0; stage + 1 < launches.stages.size(); ++stage) {
+      launches.stages[stage].second();
+      if (stage > 0 || !launches.foresee || std::ranges::count(checked, index) == 0) continue;
+      for (TokenTrace& token : tokens) token.blocks.back().foreseen = launches.foresee(token);
+    }
     if (launches.impose && imposed != nullptr)
       launches.impose(std::span(*imposed).subspan(model.top_k * routed++, model.top_k));
     note_stream(&BlockTrace::before);

@@ -21,6 +21,7 @@ struct BlockTrace {
   std::vector<double> before;   // the residual stream
   std::vector<double> partial;  // this shard's term of the all-reduce
   std::vector<double> after;
+  std::vector<double> foreseen;  // see BlockLaunches
 };
 
 struct TokenTrace {
@@ -46,7 +47,12 @@ struct StepTrace {
   std::vector<TokenTrace> tokens;  // the last is the last of its sequence
   std::vector<float> logits;       // [sequence][this shard's slice of the vocabulary]
   std::vector<int> next_tokens;
-  int next_position = 0;
+  std::vector<int> next_positions;
+
+  /// Where that token's sequence ends in this pass.
+  [[nodiscard]] int last_position_of(const TokenTrace& token) const {
+    return is_prompt ? tokens.back().position : token.position;
+  }
 };
 
 /// What every pass of one shard works on.
@@ -58,6 +64,9 @@ struct ShardState {
   /// As if every sequence's prompt had been read.
   void fill_with_synthetic_prompts() const;
 
+  /// Those of the first and the last layer, and the first of each other kind.
+  [[nodiscard]] std::vector<size_t> blocks_to_check() const;
+
   Device& device;
   DecodeSpec spec;
   EndTensors ends;
@@ -66,8 +75,8 @@ struct ShardState {
   std::vector<int64_t> state_offsets;  // by block
   Array<uint8_t> states;               // it starts out as NaN
   Array<float> rotation;               // of every position, as Attention has it
-  Array<Cursor> cursor;
-  Array<uint32_t> times_chosen;  // [block][expert]
+  Array<Cursor> cursors;               // of the pass that is running
+  Array<uint32_t> times_chosen;        // [block][expert]
 };
 
 /// A pass's values between the stages of a block, as [token][column].

@@ -50,11 +50,10 @@ class MlpBlock final : public Block {
     down_.weights.cols = share.width;
 
     const int64_t rows = 2 * share.width + model.hidden;
-    const bool is_mxfp4 = spec->arm.precision == kMxfp4;  // a GPU rounds its rows up, and prefill expands them
+    const bool is_mxfp4 = spec->arm.precision == kMxfp4;  // a GPU rounds its rows up
     const int64_t zeros = spec->arm.precision.matrix_bytes(3 * (share.width - share.columns.count), model.hidden);
     memory = {.padding = down_.weights.stacked * (zeros + (is_mxfp4 ? 16 * rows : 0)),
-              .a_token = 6 * down_.weights.read * rows,
-              .of_prefill = is_mxfp4 ? int64_t{6} * model.hidden * share.width : 0};
+              .a_token = down_.weights.read * (6 * rows + (routes_ ? 4 * model.hidden : 0))};
   }
 
   [[nodiscard]] std::vector<const Tensor*> tensors() const override {

@@ -61,27 +61,13 @@ Vector pick(const std::vector<T>& values, const std::vector<int64_t>& indices, i
   return each_of(indices, [&](int64_t index) { return double{values.at(first + index)}; });
 }
 
-/// Those of the first and the last layer, and the first of each other kind.
-std::vector<size_t> blocks_to_check(const ShardState& state) {
-  std::set<std::pair<std::string, std::string>> kinds;
-  std::vector<size_t> indices;
-  for (const bool at_ends : {true, false}) {
-    for (size_t index = 0; index < state.blocks.size(); ++index) {
-      const Block& block = *state.blocks[index];
-      if (at_ends != (block.layer == 0 || block.layer == state.spec.model.layers - 1)) continue;
-      if (kinds.emplace(block.name, block.variant).second || at_ends) indices.push_back(index);
-    }
-  }
-  return indices;
-}
-
 /// Of the followed tokens that end their sequences.
 Check check_logits(const DecodeSpec& spec, const EndTensors& tensors, const StepTrace& trace) {
   Comparison comparison("fp64", reference::kDotBound);
   const Slice vocabulary = spec.shard.vocabulary;
   const Vector gain = column_of(tensors.final_gain);
   for (const TokenTrace& token : trace.tokens) {
-    if (token.position != trace.tokens.back().position) continue;
+    if (token.position != trace.last_position_of(token)) continue;
     const std::vector<int64_t> rows =
         reference::sample_indices(vocabulary.count, kSampledRows, spec.seed + token.index);
     const Vector input = reference::matrix_inputs(token.blocks.back().after, gain, spec.model.norm_epsilon, false);
@@ -103,17 +89,13 @@ void compare_next_tokens(const DecodeSpec& spec, const Group& shards, const Step
     comparison.require(trace.next_tokens.at(sequence) == best,
                        "the token fed back is not the one with the largest logit");
   }
-  comparison.require(trace.next_position == trace.tokens.back().position + 1, "the position did not advance by one");
+  for (const TokenTrace& token : trace.tokens) {
+    comparison.require(trace.next_positions.at(token.sequence) == trace.last_position_of(token) + 1,
+                       "the position did not advance by one");
+  }
 }
 
 }  // namespace
-
-Vector BlockCheck::bf16_state(int64_t first, int64_t count) const {
-  const int64_t bytes = sizeof(Bf16Bits);
-  return reference::decode_row(
-      kBf16, shard_.states.download(shard_.state_offsets[block_] + first * bytes, count * bytes).data(),
-      static_cast<int>(count));
-}
 
 std::vector<int64_t> BlockCheck::rows_of(int64_t count) const {
   return reference::sample_indices(count, &token == &trace_.tokens.back() ? count : kSampledRows,
@@ -173,7 +155,7 @@ Check check_step(const ShardState& state, const Group& shards, const StepTrace& 
   const reference::TensorRows embedding(state.ends.embedding);
   for (const TokenTrace& token : trace.tokens) {
     comparison.require(token.blocks.front().before == embedding.row(token.id), "the embedding is wrong");
-    for (const size_t index : blocks_to_check(state)) {
+    for (const size_t index : state.blocks_to_check()) {
       const Block& block = *state.blocks[index];
       BlockCheck check(state, index, trace, token, comparison);
       check.compare_all_reduce(shards);

@@ -28,12 +28,18 @@ Decoder::Decoder(Device& device, DecodeSpec spec, std::shared_ptr<const ShardWei
                        device.prepare(ProposeTokens{logits_.data(), batch, shard.vocabulary.count,
                                                     shard.vocabulary.first, own_candidates})});
   advance_ =
-      device.prepare(AdvanceTokens{candidates_.data(), shard.degree, batch, tokens_.data(), state_.cursor.data()});
+      device.prepare(AdvanceTokens{candidates_.data(), shard.degree, batch, tokens_.data(), state_.cursors.data()});
+}
+
+void Decoder::set_input(const std::vector<int32_t>& tokens, const std::vector<int>& positions) const {
+  std::vector<Cursor> cursors(spec().batch);
+  for (int sequence = 0; sequence < spec().batch; ++sequence) cursors[sequence] = {sequence, positions.at(sequence)};
+  tokens_.upload(tokens);
+  state_.cursors.upload(cursors);
 }
 
 void Decoder::set_input(const std::vector<int32_t>& tokens, int position) const {
-  tokens_.upload(tokens);
-  state_.cursor.upload({{0, position}});
+  set_input(tokens, std::vector(spec().batch, position));
 }
 
 void Decoder::set_synthetic_input(int position) const {
@@ -57,7 +63,7 @@ Launch Decoder::record_step(Communicator& communicator, StepPart last_part) cons
 StepTrace Decoder::trace_step(Communicator& communicator, const Routes* imposed) const {
   StepTrace trace{
       .fp8_inputs = spec().arm.fp8_activations,
-      .tokens = tokens_to_follow(spec(), {spec().batch, 1}, state_.cursor.download().front(), tokens_.download())};
+      .tokens = tokens_to_follow(spec(), {spec().batch, 1}, state_.cursors.download().data(), tokens_.download())};
   embed_();
   layers_.trace(communicator, trace.tokens, imposed);
   choose_tokens(communicator)();
@@ -68,7 +74,7 @@ StepTrace Decoder::trace_step(Communicator& communicator, const Routes* imposed)
 void Decoder::read_results(StepTrace& trace) const {
   trace.logits = logits_.download();
   trace.next_tokens = tokens_.download();
-  trace.next_position = state_.cursor.download().front().position;
+  trace.next_positions = each_of(state_.cursors.download(), &Cursor::position);
 }
 
 double Decoder::take_distinct_experts() const {
@@ -94,13 +100,13 @@ Traffic traffic_of(const DecodeSpec& spec, const std::vector<PassShape>& passes)
   return traffic;
 }
 
-std::vector<TokenTrace> tokens_to_follow(const DecodeSpec& spec, PassShape pass, Cursor start,
+std::vector<TokenTrace> tokens_to_follow(const DecodeSpec& spec, PassShape pass, const Cursor* cursors,
                                          const std::vector<int32_t>& ids) {
   std::vector<TokenTrace> tokens;
   for (const int64_t sampled : reference::sample_indices(pass.tokens(), kFollowedTokens, spec.seed)) {
     const auto index = static_cast<int>(sampled);
-    tokens.push_back(
-        {index, start.sequence + index / pass.positions, start.position + index % pass.positions, ids.at(index)});
+    const Cursor start = cursors[index / pass.positions];
+    tokens.push_back({index, start.sequence, start.position + index % pass.positions, ids.at(index)});
   }
   return tokens;
 }

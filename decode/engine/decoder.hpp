@@ -5,7 +5,7 @@
 
 namespace rankbench {
 
-/// One shard of a batch's decode steps. All its sequences are at the same position.
+/// One shard of a batch's decode steps.
 class Decoder {
  public:
   /// Without `weights` it makes its own.
@@ -16,7 +16,9 @@ class Decoder {
   [[nodiscard]] const Array<float>& logits() const { return logits_; }
   [[nodiscard]] const Array<int32_t>& next_tokens() const { return tokens_; }
 
-  /// Each step feeds its choice of tokens back and advances the position, which must stay below the capacity.
+  /// Each step feeds its choice of tokens back and advances each sequence's position, which must stay below the
+  /// capacity.
+  void set_input(const std::vector<int32_t>& tokens, const std::vector<int>& positions) const;
   void set_input(const std::vector<int32_t>& tokens, int position) const;
   void set_synthetic_input(int position) const;
 
@@ -55,7 +57,7 @@ class Decoder {
 Traffic traffic_of(const DecodeSpec& spec, const std::vector<PassShape>& passes);
 
 /// The tokens of a pass that a trace follows: the first, the last and a few between.
-std::vector<TokenTrace> tokens_to_follow(const DecodeSpec& spec, PassShape pass, Cursor start,
+std::vector<TokenTrace> tokens_to_follow(const DecodeSpec& spec, PassShape pass, const Cursor* cursors,
                                          const std::vector<int32_t>& ids);
 
 }  // namespace rankbench

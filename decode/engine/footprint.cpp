@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "collectives/providers.hpp"
 #include "core/json.hpp"
@@ -35,14 +36,27 @@ struct ArmMemory {
   int64_t prefill_bytes;
 };
 
+DecodeSpec spec_for(const ModelQuestion& question, const Arm& arm, int batch) {
+  return {question.model,
+          arm,
+          shard_of(question.model, arm, 0),
+          batch,
+          question.context,
+          question.context + question.steps};
+}
+
 ArmMemory memory_of(const ModelQuestion& question, const Arm& arm) {
-  const DecodeSpec spec{question.model,
-                        arm,
-                        shard_of(question.model, arm, 0),
-                        question.batch,
-                        question.context,
-                        question.context + question.steps};
+  const DecodeSpec spec = spec_for(question, arm, question.batch);
   return {footprint_of(spec), bytes_needed(spec, Phase::kDecode, true), bytes_needed(spec, Phase::kPrefill, true)};
+}
+
+/// For decode and for prefill; 0 if not even one sequence fits.
+int largest_batch(const ModelQuestion& question, const Arm& arm) {
+  const auto batches = std::views::iota(1, kMostBatch + 1);
+  const auto fits = [&](int batch) {
+    return bytes_needed(spec_for(question, arm, batch), Phase::kPrefill, true) <= question.gpu_bytes;
+  };
+  return static_cast<int>(std::ranges::partition_point(batches, fits) - batches.begin());
 }
 
 const char* name_of(const Rope& rope) {
@@ -168,15 +182,18 @@ std::string describe_as_text(const ModelQuestion& question) {
   if (model.queries_grow_from > 0) facts.push_back({"modelled up to", counted(model.queries_grow_from, "position")});
   facts.push_back({"TP degrees", fmt::format("{}", fmt::join(valid_degrees(model), ", "))});
 
-  std::vector<TableRow> arms{{"arm", "read a token", "weights", "KV cache", "needed to decode", "to prefill"}};
+  std::vector<TableRow> arms{{"arm", "read a token", "weights", "KV cache", "needed to decode", "to prefill",
+                              "largest batch in " + format_bytes(question.gpu_bytes)}};
   for (const Arm& arm : question.arms) {
     const auto [footprint, decode, prefill] = memory_of(question, arm);
+    const int largest = largest_batch(question, arm);
     arms.push_back({arm.name(), format_bytes(footprint.weight_bytes_per_token), format_bytes(footprint.weight_bytes),
-                    format_bytes(footprint.cache_bytes), format_bytes(decode), format_bytes(prefill)});
+                    format_bytes(footprint.cache_bytes), format_bytes(decode), format_bytes(prefill),
+                    largest == kMostBatch ? fmt::format("{} or more", largest) : std::to_string(largest)});
   }
   return fmt::format("{} ({}, {} weights)\n\n{}\nMemory on each GPU, for batch {}, context {} and {}:\n\n{}",
                      model.name, model.family, model.kind_of_weights(), render_table("ll", facts), question.batch,
-                     question.context, counted(question.steps, "step"), render_table("lrrrrr", arms));
+                     question.context, counted(question.steps, "step"), render_table("lrrrrrr", arms));
 }
 
 std::string describe_as_json(const ModelQuestion& question) {
@@ -205,7 +222,8 @@ std::string describe_as_json(const ModelQuestion& question) {
                            {"features", features_of(model)},
                            {"tp_degrees", valid_degrees(model)},
                            {"batch", question.batch},
-                           {"context", question.context}};
+                           {"context", question.context},
+                           {"gpu_bytes", question.gpu_bytes}};
   std::vector<json::Object> arms;
   for (const Arm& arm : question.arms) {
     const auto [footprint, decode, prefill] = memory_of(question, arm);
@@ -214,7 +232,8 @@ std::string describe_as_json(const ModelQuestion& question) {
                     {"weight_bytes", footprint.weight_bytes},
                     {"cache_bytes", footprint.cache_bytes},
                     {"decode_bytes", decode},
-                    {"prefill_bytes", prefill}});
+                    {"prefill_bytes", prefill},
+                    {"largest_batch", largest_batch(question, arm)}});
   }
   description.emplace_back("arms", arms);
   return json::indented(json::dump(description)) + "\n";

@@ -38,6 +38,7 @@ struct ModelQuestion {
   int batch = 1;
   int context = 0;
   int steps = 0;
+  int64_t gpu_bytes = 0;  // that the largest batch must fit in
 };
 
 std::string describe_as_text(const ModelQuestion& question);

@@ -32,7 +32,7 @@ Generation Generator::run(const Communicators& communicators, const std::vector<
   Device& device = decoder_.state().device;
   const Launch read_prompt = prefill_.run(communicators.prompt);
   const Launch step = decoder_.record_step(communicators.step);
-  // A GPU loads kernels, and plans a long prompt's expert GEMMs, when it first meets their shapes.
+  // A GPU loads kernels when it first meets them.
   if (device.info().is_gpu()) in_sequence({read_prompt, step})();
 
   Generation generation;

@@ -35,23 +35,15 @@ std::optional<double> interpolate(const LinkProfile::Times& times, int64_t bytes
   return below_seconds * static_cast<double>(bytes) / static_cast<double>(below_bytes);
 }
 
-/// A number with one of these units, or bare in the base unit.
-std::optional<double> parse_quantity(const std::string& text,
-                                     const std::vector<std::pair<std::string, double>>& units) {
-  for (const auto& [unit, size] : units) {
-    if (!lower_case(text).ends_with(unit)) continue;
-    const auto number = parse_finite(split(text.substr(0, text.size() - unit.size()), ',').front());
-    return number ? std::optional(*number * size) : std::nullopt;
-  }
-  return parse_finite(text);
+/// It may be bare, in the base unit; negative if it is no such quantity.
+double part_of_pair(const std::string& text, Dimension dimension) {
+  return parse_quantity(upper_case(text), dimension).value_or(parse_finite(text).value_or(-1));
 }
 
 LinkProfile link_of_pair(const std::string& text) {
   const std::vector<std::string> halves = split(text, ',');
-  const double latency =
-      parse_quantity(halves.front(), {{"ns", 1e-9}, {"us", 1e-6}, {"µs", 1e-6}, {"ms", 1e-3}, {"s", 1}}).value_or(-1);
-  const double bandwidth =
-      parse_quantity(halves.back(), {{"tb/s", 1e12}, {"gb/s", 1e9}, {"mb/s", 1e6}, {"b/s", 1}}).value_or(0);
+  const double latency = part_of_pair(halves.front(), Dimension::kTime);
+  const double bandwidth = part_of_pair(halves.back(), Dimension::kByteRate);
   if (text.ends_with("Gb/s") || text.ends_with("Mb/s") || text.ends_with("Tb/s")) {
     throw UsageError(fmt::format("--link takes bytes a second, not the bits of '{}': 400Gb/s is 50GB/s", text));
   }

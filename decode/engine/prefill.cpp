@@ -6,6 +6,12 @@
 
 namespace rankbench {
 
+std::vector<Cursor> PromptPass::cursors() const {
+  std::vector<Cursor> all(shape.sequences, start);
+  for (int i = 0; i < shape.sequences; ++i) all[i].sequence += i;
+  return all;
+}
+
 std::vector<PromptPass> plan_passes(const DecodeSpec& spec) {
   const int positions = std::min(spec.context, spec.pass_tokens);
   const int sequences = spec.pass_tokens / positions;
@@ -27,10 +33,10 @@ Prefill::Prefill(const Decoder& decoder, std::vector<int32_t> prompts)
   }
   std::vector<Cursor> cursors;
   for (const PromptPass& pass : passes_) {
-    cursors.push_back(pass.start);
+    std::ranges::copy(pass.cursors(), std::back_inserter(cursors));
     layers_.try_emplace(pass.shape.tokens(), decoder.state(), pass.shape, true);
   }
-  cursors.push_back({0, spec.context - 1});
+  for (int sequence = 0; sequence < spec.batch; ++sequence) cursors.push_back({sequence, spec.context - 1});
   prompts_ = {decoder.state().device, prompts};
   cursors_ = {decoder.state().device, cursors};
 }
@@ -39,21 +45,24 @@ int64_t Prefill::first_id_of(const PromptPass& pass) const {
   return int64_t{pass.start.sequence} * decoder_.spec().context + pass.start.position;
 }
 
-Launch Prefill::move_cursor(size_t index) const {
+Launch Prefill::move_cursors(int64_t first, int count) const {
   return decoder_.state().device.prepare(
-      Transfer{cursors_.data() + index, decoder_.state().cursor.data(), sizeof(Cursor)});
+      Transfer{cursors_.data() + first, decoder_.state().cursors.data(), count * int64_t{sizeof(Cursor)}});
 }
 
 Launch Prefill::run_with(Communicator& communicator, const Launch& last) const {
   const int64_t hidden = decoder_.spec().model.hidden;
   std::map<int, std::shared_ptr<Launch>> shared_runs;  // copies for hundreds of passes would be large
-  for (const auto& [tokens, layers] : layers_) shared_runs[tokens] = std::make_shared<Launch>(layers.run(communicator));
+  for (const auto& [tokens, layers] : layers_)
+    shared_runs[tokens] = std::make_shared<Launch>(decoder_.state().device.record({layers.run(communicator)}));
 
   std::vector<Launch> launches;
+  int64_t first_cursor = 0;
   for (size_t index = 0; index < passes_.size(); ++index) {
     const auto& [start, shape] = passes_[index];
     const Layers& layers = layers_of(passes_[index]);
-    launches.push_back(move_cursor(index));
+    launches.push_back(move_cursors(first_cursor, shape.sequences));
+    first_cursor += shape.sequences;
     launches.push_back(layers.embed(prompts_.data() + first_id_of(passes_[index])));
     launches.push_back(last && index + 1 == passes_.size() ? last
                                                            : [run = shared_runs.at(shape.tokens())] { (*run)(); });
@@ -64,7 +73,7 @@ Launch Prefill::run_with(Communicator& communicator, const Launch& last) const {
                    decoder_.last_streams().data() + (start.sequence + sequence) * hidden, kBf16.row_bytes(hidden)}));
     }
   }
-  launches.push_back(move_cursor(passes_.size()));
+  launches.push_back(move_cursors(first_cursor, decoder_.spec().batch));
   launches.push_back(decoder_.choose_tokens(communicator));
   return in_sequence(launches);
 }
@@ -75,7 +84,7 @@ StepTrace Prefill::trace(Communicator& communicator) const {
   const PromptPass& pass = passes_.back();
   StepTrace trace{.fp8_inputs = true,
                   .is_prompt = true,
-                  .tokens = tokens_to_follow(decoder_.spec(), pass.shape, pass.start,
+                  .tokens = tokens_to_follow(decoder_.spec(), pass.shape, pass.cursors().data(),
                                              prompts_.download(first_id_of(pass), pass.shape.tokens()))};
   run_with(communicator, [&] { layers_of(pass).trace(communicator, trace.tokens, nullptr); })();
   decoder_.read_results(trace);

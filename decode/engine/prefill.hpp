@@ -7,8 +7,10 @@
 namespace rankbench {
 
 struct PromptPass {
-  Cursor start;
+  Cursor start;  // of its first sequence; the others follow it in the cache
   PassShape shape;
+
+  [[nodiscard]] std::vector<Cursor> cursors() const;
 };
 
 /// Whole prompts together while they fit in a pass, and otherwise one prompt in stretches. At most two shapes occur.
@@ -21,7 +23,6 @@ class Prefill {
   /// `prompts` is [sequence][position]; without it they are synthetic.
   explicit Prefill(const Decoder& decoder, std::vector<int32_t> prompts = {});
 
-  /// It cannot be recorded.
   Launch run(Communicator& communicator) const;
 
   /// The same, following some tokens of the last pass.
@@ -32,7 +33,7 @@ class Prefill {
  private:
   [[nodiscard]] const Layers& layers_of(const PromptPass& pass) const { return layers_.at(pass.shape.tokens()); }
   [[nodiscard]] int64_t first_id_of(const PromptPass& pass) const;
-  [[nodiscard]] Launch move_cursor(size_t index) const;
+  [[nodiscard]] Launch move_cursors(int64_t first, int count) const;
 
   /// Every pass but the last is run in the ordinary way; that one's layers by `last`.
   Launch run_with(Communicator& communicator, const Launch& last) const;
@@ -40,7 +41,7 @@ class Prefill {
   const Decoder& decoder_;
   std::vector<PromptPass> passes_;
   Array<int32_t> prompts_;
-  Array<Cursor> cursors_;         // each pass's start, and then the prompts' last position
+  Array<Cursor> cursors_;         // those of each pass, and then those at the prompts' last position
   std::map<int, Layers> layers_;  // by tokens in a pass
 };
 

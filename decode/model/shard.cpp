@@ -18,12 +18,16 @@ Arm parse_arm(const std::string& text) {
   const int64_t degree = parts[0].starts_with("tp") ? parse_integer(parts[0].substr(2)).value_or(0) : 0;
   const auto has = [&](const char* option) { return std::find(words.begin() + 1, words.end(), option) != words.end(); };
   const bool known = parts.size() == 2 && (parts[1] == "bf16" || parts[1] == "fp8" || parts[1] == "mxfp4");
-  const Arm arm{static_cast<int>(degree), known ? Format::named(parts[1]) : kBf16, has("fp8-head"), has("w8a8"),
-                has("nccl")};
+  const Arm arm{static_cast<int>(degree),
+                known ? Format::named(parts[1]) : kBf16,
+                has("fp8-head"),
+                has("w8a8"),
+                has("nccl"),
+                has("fp8-kv")};
   if (!known || degree < 1 || degree > INT32_MAX || arm.options().size() + 1 != words.size()) {
     throw UsageError(
-        fmt::format("'{}' is not an arm; write tpN:bf16, tpN:fp8 or tpN:mxfp4, and after it +fp8-head, +w8a8 or +nccl "
-                    "if wanted, as in --arms tp1:fp8,tp2:bf16",
+        fmt::format("'{}' is not an arm; write tpN:bf16, tpN:fp8 or tpN:mxfp4, and after it +fp8-head, +w8a8, "
+                    "+fp8-kv or +nccl if wanted, as in --arms tp1:fp8,tp2:bf16",
                     text));
   }
   if (arm.fp8_activations && arm.precision != kFp8)
@@ -53,6 +57,7 @@ std::vector<std::string> Arm::options() const {
   std::vector<std::string> words;
   if (fp8_head) words.emplace_back("fp8-head");
   if (fp8_activations) words.emplace_back("w8a8");
+  if (fp8_kv) words.emplace_back("fp8-kv");
   if (nccl) words.emplace_back("nccl");
   return words;
 }

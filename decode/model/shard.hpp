@@ -10,19 +10,21 @@
 
 namespace rankbench {
 
-/// One way to serve a model. The embedding, router, norms, biases and KV cache are always BF16.
+/// One way to serve a model. The embedding, router, norms and biases are always BF16.
 struct Arm {
   int degree = 1;
   Format precision = kBf16;  // of MLP or expert matrices
   bool fp8_head = false;
   bool fp8_activations = false;  // in decode (W8A8); prefill always has them where the weights are FP8
   bool nccl = false;             // the library's all-reduce, even where the peer all-reduce is faster
+  bool fp8_kv = false;
 
   /// MXFP4 leaves attention in BF16, as gpt-oss ships.
   [[nodiscard]] Format attention_precision() const { return precision == kMxfp4 ? kBf16 : precision; }
   [[nodiscard]] Format head_precision() const { return fp8_head ? kFp8 : kBf16; }
+  [[nodiscard]] Format cache_precision() const { return fp8_kv ? kFp8 : kBf16; }
 
-  /// "fp8-head", "w8a8", "nccl".
+  /// "fp8-head", "w8a8", "fp8-kv", "nccl".
   [[nodiscard]] std::vector<std::string> options() const;
 
   /// "tp1:fp8+w8a8".
@@ -76,6 +78,9 @@ std::string why_undivided(const Model& model, int degree);
 
 /// Throws UsageError if the arm's does not divide the model.
 Shard shard_of(const Model& model, const Arm& arm, int index);
+
+/// The most sequences that are decoded together.
+constexpr int kMostBatch = 512;
 
 /// Prefill goes over the layers with at most this many tokens at a time, which bounds its workspace.
 constexpr int kPassTokens = 4096;

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -37,6 +38,22 @@ class Finder {
     if (model_.family == "phi3") return phi3();
     if (name_.module != "mlp.router" || model_.family == "gpt_oss") return plain(name_.module, name_.rows);
     return plain(has_mixtral_names() ? "block_sparse_moe.gate" : "mlp.gate", name_.rows);
+  }
+
+  [[nodiscard]] float cache_scale(char which) const {
+    // As compressed-tensors, ModelOpt, vLLM itself, Quark and older exports name it.
+    for (const char* pattern :
+         {"{0}_scale", "{0}_proj.{0}_scale", "attn.{0}_scale", "{0}_proj.output_scale", "kv_scale"}) {
+      const std::string name = name_.scope + "self_attn." + fmt::format(fmt::runtime(pattern), which);
+      if (!has(name)) continue;
+      const StoredArray scales = array(name, entry(name).shape);
+      std::vector<float> values(entry(name).size * 8 / stored_bits(scales.type));
+      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = scales.at(i);
+      if (values.empty() || !std::ranges::all_of(values, [](float scale) { return scale > 0 && std::isnormal(scale); }))
+        throw UsageError(fmt::format("the KV cache's scale {} in {} is not a positive number", name, entry(name).file));
+      return std::ranges::max(values);
+    }
+    return 1;
   }
 
  private:
@@ -228,6 +245,12 @@ StoredRows find_stored(const Model& model, TensorName name, std::set<std::string
   std::string& start = name.scope.empty() ? name.module : name.scope;
   start = as_stored(*model.checkpoint, start);
   return Finder(model, name, used).find();
+}
+
+float find_cache_scale(const Model& model, int layer, bool of_values) {
+  if (!model.checkpoint) return 1;
+  const TensorName name{.scope = as_stored(*model.checkpoint, fmt::format("model.layers.{}.", layer))};
+  return Finder(model, name, nullptr).cache_scale(of_values ? 'v' : 'k');
 }
 
 }  // namespace rankbench

@@ -31,4 +31,8 @@ bool may_go_unused(const Model& model, std::string_view name);
 /// that it looks at in `used`, if given.
 StoredRows find_stored(const Model& model, TensorName name, std::set<std::string>* used);
 
+/// What a layer's FP8 keys or values are multiplied by: the checkpoint's scale, the largest if it has one a head, or
+/// else 1. Throws UsageError, naming the tensor, unless it is a positive number.
+float find_cache_scale(const Model& model, int layer, bool of_values);
+
 }  // namespace rankbench

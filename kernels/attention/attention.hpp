@@ -5,37 +5,69 @@
 
 namespace rankbench {
 
+/// A layer's keys or its values, as [sequence][kv_head][slot][head_dim]. A code times `scale` is the value.
+struct KvCache {
+  void* codes = nullptr;
+  bool in_fp8 = false;  // E4M3, or else BF16 with a scale of 1
+  float scale = 1;
+
+  [[nodiscard]] RB_HOST_DEVICE int code_bytes() const { return in_fp8 ? 1 : 2; }
+
+  /// The code for a BF16 value, as a number. It is itself a BF16 value.
+  [[nodiscard]] RB_HOST_DEVICE float encode(float value) const {
+    return in_fp8 ? e4m3_to_float(float_to_e4m3(value / scale)) : value;
+  }
+
+  RB_HOST_DEVICE void store(int64_t index, float code) const {
+    if (in_fp8) {
+      static_cast<uint8_t*>(codes)[index] = float_to_e4m3(code);
+    } else {
+      static_cast<Bf16Bits*>(codes)[index] = float_to_bf16(code);
+    }
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE float load(int64_t index) const {
+    return in_fp8 ? e4m3_to_float(static_cast<uint8_t*>(codes)[index])
+                  : bf16_to_float(static_cast<Bf16Bits*>(codes)[index]);
+  }
+};
+
+/// The cache is a ring: a position's slot is its remainder by this. Without a window it never wraps round.
+RB_HOST_DEVICE int cache_slots(int capacity, int window) { return window > 0 && window < capacity ? window : capacity; }
+
 /// Norms and rotates the new queries and keys, appends keys and values to the cache, and attends causally over it.
-/// Queries are rounded to BF16, as keys are.
+/// Queries are rounded to BF16, as keys are. New positions are seen as the cache holds them.
 struct Attention {
   PassShape pass;
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
-  int capacity = 0;                 // positions in the cache
+  int capacity = 0;                 // positions that a sequence may reach
   int window = 0;                   // positions seen, the current one included; 0 for all
-  const float* qkv = nullptr;       // for each token all queries, then keys, then values
+  const Bf16Bits* qkv = nullptr;    // for each token all queries, then keys, then values
   const float* rotation = nullptr;  // [position][head_dim]: cosines, then sines; element i pairs with i + head_dim / 2
   const Bf16Bits* query_gain = nullptr;  // optional, with `key_gain`: an RMSNorm of each head
   const Bf16Bits* key_gain = nullptr;
   float norm_epsilon = 0;
   const Bf16Bits* sinks = nullptr;  // optional: a logit for each head that only joins the softmax's denominator
-  Bf16Bits* keys = nullptr;         // [sequence][kv_head][position][head_dim]
-  Bf16Bits* values = nullptr;
-  const Cursor* cursor = nullptr;
+  KvCache keys;
+  KvCache values;  // in the keys' format
+  const Cursor* cursors = nullptr;
   Bf16Bits* out = nullptr;  // [token][head][head_dim]
+
+  [[nodiscard]] RB_HOST_DEVICE int slots() const { return cache_slots(capacity, window); }
 
   [[nodiscard]] RB_HOST_DEVICE int first_visible(int position) const {
     return window > 0 && position >= window ? position - window + 1 : 0;
   }
 
   /// Heads count through the queries, then the keys, then the values.
-  [[nodiscard]] RB_HOST_DEVICE const float* head_input(int64_t token, int head) const {
+  [[nodiscard]] RB_HOST_DEVICE const Bf16Bits* head_input(int64_t token, int head) const {
     return qkv + (token * (heads + 2 * kv_heads) + head) * head_dim;
   }
 
   [[nodiscard]] RB_HOST_DEVICE int64_t cache_offset(int64_t sequence, int kv_head, int position) const {
-    return ((sequence * kv_heads + kv_head) * capacity + position) * head_dim;
+    return ((sequence * kv_heads + kv_head) * slots() + position % slots()) * head_dim;
   }
 };
 

@@ -36,43 +36,72 @@ class HeadAttention {
  public:
   HeadAttention(Cores cores, const Attention& op)
       : op_(op),
-        widen_(cores.kernels->of_format(kBf16).widen),
+        widen_(cores.kernels->of_format(op.keys.in_fp8 ? kFp8 : kBf16).widen),
         group_(op.heads / op.kv_heads),
         dim_(op.head_dim),
         tile_positions_(ceil_div(kTileFloats, dim_)) {
     // For the whole capacity, so that later positions need no more.
-    const int64_t rows = int64_t{std::min(kPositionsAtOnce, op.pass.positions)} * group_;
-    tile_ = thread_scratch(tile_positions_ * dim_ + rows * (dim_ + op.capacity));
-    queries_ = tile_ + tile_positions_ * dim_;
+    const int positions = std::min(kPositionsAtOnce, op.pass.positions);
+    const int64_t rows = int64_t{positions} * group_;
+    tile_ = thread_scratch((tile_positions_ + 2 * positions) * dim_ + rows * (dim_ + op.slots() + positions));
+    new_keys_ = tile_ + tile_positions_ * dim_;
+    new_values_ = new_keys_ + positions * dim_;
+    queries_ = new_values_ + positions * dim_;
     scores_ = queries_ + rows * dim_;
   }
 
+  /// New positions go into the cache only after they have attended, since in a ring they replace ones that they see.
   void run(int sequence, int kv_head) {
-    const int origin = op_.cursor->position;
-    const int64_t first_token = int64_t{sequence} * op_.pass.positions;
-    const int64_t cache = op_.cache_offset(op_.cursor->sequence + sequence, kv_head, 0);
-    for (int index = 0; index < op_.pass.positions; ++index) {
-      const int64_t slot = cache + int64_t{origin + index} * dim_;
-      turn(op_.head_input(first_token + index, op_.heads + kv_head), op_.key_gain, origin + index, queries_);
-      std::transform(queries_, queries_ + dim_, op_.keys + slot, float_to_bf16);
-      const float* value = op_.head_input(first_token + index, op_.heads + op_.kv_heads + kv_head);
-      std::transform(value, value + dim_, op_.values + slot, float_to_bf16);
-    }
-    for (int index = 0; index < op_.pass.positions; index += kPositionsAtOnce) {
-      attend(cache, first_token + index, kv_head * group_, origin + index,
-             std::min(kPositionsAtOnce, op_.pass.positions - index));
+    const Cursor cursor = op_.cursors[sequence];
+    for (int done = 0; done < op_.pass.positions; done += kPositionsAtOnce) {
+      const Stretch stretch{cursor.sequence, kv_head, int64_t{sequence} * op_.pass.positions + done,
+                            cursor.position + done, std::min(kPositionsAtOnce, op_.pass.positions - done)};
+      encode(stretch);
+      attend(stretch);
+      for (int index = 0; index < stretch.count; ++index) {
+        const int64_t slot = op_.cache_offset(cursor.sequence, kv_head, stretch.position + index);
+        for (int i = 0; i < dim_; ++i) {
+          op_.keys.store(slot + i, new_keys_[index * dim_ + i]);
+          op_.values.store(slot + i, new_values_[index * dim_ + i]);
+        }
+      }
     }
   }
 
  private:
-  void turn(const float* head, const Bf16Bits* gain, int position, float* turned) const {
+  /// New positions of one KV head.
+  struct Stretch {
+    int sequence;  // in the cache
+    int kv_head;
+    int64_t token;
+    int position;
+    int count;
+  };
+
+  void encode(const Stretch& stretch) const {
+    for (int index = 0; index < stretch.count; ++index) {
+      float* key = new_keys_ + index * dim_;
+      turn(op_.head_input(stretch.token + index, op_.heads + stretch.kv_head), op_.key_gain, stretch.position + index,
+           key);
+      const Bf16Bits* value = op_.head_input(stretch.token + index, op_.heads + op_.kv_heads + stretch.kv_head);
+      for (int i = 0; i < dim_; ++i) {
+        key[i] = op_.keys.encode(key[i]);
+        new_values_[index * dim_ + i] = op_.values.encode(bf16_to_float(value[i]));
+      }
+    }
+  }
+
+  void turn(const Bf16Bits* input, const Bf16Bits* gain, int position, float* head) const {
+    std::transform(input, input + dim_, head, bf16_to_float);
     const float* angles = op_.rotation + int64_t{position} * dim_;
     const float squares = cblas_sdot(dim_, head, 1, head, 1);
     const float scale = 1 / std::sqrt(squares / static_cast<float>(dim_) + op_.norm_epsilon);
     const auto normed = [&](int i) { return gain != nullptr ? head[i] * (scale * bf16_to_float(gain[i])) : head[i]; };
     for (int i = 0, j = dim_ / 2; j < dim_; ++i, ++j) {
-      turned[i] = round_to_bf16(normed(i) * angles[i] - normed(j) * angles[j]);
-      turned[j] = round_to_bf16(normed(j) * angles[i] + normed(i) * angles[j]);
+      const float first = normed(i);
+      const float second = normed(j);
+      head[i] = round_to_bf16(first * angles[i] - second * angles[j]);
+      head[j] = round_to_bf16(second * angles[i] + first * angles[j]);
     }
   }
 
@@ -98,42 +127,47 @@ class HeadAttention {
     std::fill(scores + end, scores + count, 0.0F);
   }
 
-  /// Calls `use(first, count)` with each stretch of `seen` cached positions in `tile_`.
+  /// Calls `use(codes, start, count)` with all that the stretch sees, in order, its own positions last.
   template <class Use>
-  void in_tiles(const Bf16Bits* cached, int seen, const Use& use) const {
-    for (int first = 0; first < seen; first += tile_positions_) {
-      const int count = std::min(tile_positions_, seen - first);
-      widen_(cached + int64_t{first} * dim_, tile_, count * dim_);
-      use(first, count);
+  void in_tiles(const KvCache& cache, const float* added, const Stretch& stretch, const Use& use) const {
+    const int first = op_.first_visible(stretch.position);
+    for (int position = first; position < stretch.position;) {
+      const int count = std::min({tile_positions_, stretch.position - position, op_.slots() - position % op_.slots()});
+      const int64_t offset = op_.cache_offset(stretch.sequence, stretch.kv_head, position);
+      widen_(static_cast<const uint8_t*>(cache.codes) + offset * cache.code_bytes(), tile_, count * dim_);
+      use(tile_, position - first, count);
+      position += count;
     }
+    use(added, stretch.position - first, stretch.count);
   }
 
   /// The rows of queries and scores are [position][head of the group].
-  void attend(int64_t cache, int64_t first_token, int first_head, int position, int positions) {
-    const int rows = positions * group_;
-    const int first = op_.first_visible(position);
-    const int seen = position + positions - first;
+  void attend(const Stretch& stretch) {
+    const int rows = stretch.count * group_;
+    const int first_head = stretch.kv_head * group_;
+    const int first = op_.first_visible(stretch.position);
+    const int seen = stretch.position + stretch.count - first;
     for (int row = 0; row < rows; ++row) {
-      turn(op_.head_input(first_token + row / group_, first_head + row % group_), op_.query_gain,
-           position + row / group_, &queries_[row * dim_]);
+      turn(op_.head_input(stretch.token + row / group_, first_head + row % group_), op_.query_gain,
+           stretch.position + row / group_, &queries_[row * dim_]);
     }
-    cache += int64_t{first} * dim_;
-    in_tiles(op_.keys + cache, seen, [&](int start, int count) {
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, count, dim_, 1 / std::sqrt(static_cast<float>(dim_)),
-                  queries_, dim_, tile_, dim_, 0, scores_ + start, seen);
+    in_tiles(op_.keys, new_keys_, stretch, [&](const float* keys, int start, int count) {
+      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, count, dim_,
+                  op_.keys.scale / std::sqrt(static_cast<float>(dim_)), queries_, dim_, keys, dim_, 0, scores_ + start,
+                  seen);
     });
     for (int row = 0; row < rows; ++row) {
-      const int own = position + row / group_;
+      const int own = stretch.position + row / group_;
       const float sink = op_.sinks != nullptr ? bf16_to_float(op_.sinks[first_head + row % group_]) : -INFINITY;
       weigh(&scores_[int64_t{row} * seen], seen, op_.first_visible(own) - first, own + 1 - first, sink);
     }
     float* sums = queries_;
-    in_tiles(op_.values + cache, seen, [&](int start, int count) {
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, dim_, count, 1, scores_ + start, seen, tile_, dim_,
-                  start > 0 ? 1 : 0, sums, dim_);
+    in_tiles(op_.values, new_values_, stretch, [&](const float* values, int start, int count) {
+      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, dim_, count, op_.values.scale, scores_ + start, seen,
+                  values, dim_, start > 0 ? 1 : 0, sums, dim_);
     });
-    for (int index = 0; index < positions; ++index, sums += group_ * dim_) {
-      std::transform(sums, sums + group_ * dim_, op_.out + ((first_token + index) * op_.heads + first_head) * dim_,
+    for (int index = 0; index < stretch.count; ++index, sums += group_ * dim_) {
+      std::transform(sums, sums + group_ * dim_, op_.out + ((stretch.token + index) * op_.heads + first_head) * dim_,
                      float_to_bf16);
     }
   }
@@ -144,6 +178,8 @@ class HeadAttention {
   int dim_;
   int tile_positions_;
   float* tile_;
+  float* new_keys_;
+  float* new_values_;
   float* queries_;
   float* scores_;
 };

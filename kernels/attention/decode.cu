@@ -2,14 +2,16 @@
 // contexts are limited by the latency of dependent loads, long ones by device memory.
 //
 // A block takes one split of one KV head, for up to 8 query heads. Its warps take turns at tiles of 16 cached
-// positions, which they load straight into `mma` fragments, the first while earlier kernels still run. The new position
-// and the sink join when the warps are merged. The last split merges them all: it is the last to be given a
-// multiprocessor, so it can wait for the others, and their results are their own flags, which saves two trips to L2.
+// positions. Each has a ring of tiles in shared memory, which fills while earlier kernels still run, and keeps so many
+// bytes in flight that a few blocks can use all the bandwidth. The new position and the sink join when the warps are
+// merged. The last split merges them all: it is the last to be given an SM, so it can wait for the others, and their
+// results are their own flags, which saves two trips to L2.
 #include <algorithm>
 
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/splits.cuh"
 #include "kernels/attention/warp.cuh"
+#include "kernels/device/fetching_flag.cuh"
 
 namespace rankbench::cuda {
 namespace {
@@ -18,33 +20,42 @@ using namespace decode_attention;
 
 constexpr int kHeads = 8;
 constexpr int kMostSplits = 64;
+constexpr int kLeastTurns = 4;  // of each warp, for a split to be worth its merge
+constexpr int kMostNaps = 100;
 
-// A batch with this much cache keeps its L1, which holds loads in flight, and reads a fifth faster. It then cannot
-// overlap its neighbours, which smaller ones rely on.
-constexpr int64_t kLeastStreamedBytes = 128 << 20;
+template <int Dim, bool InFp8>
+constexpr int kWarpsFor = Dim <= 64 || InFp8 ? 8 : 4;
 
-constexpr int kBlocksAtOnce = 3;  // on a multiprocessor
-
-/// As many as have registers for that.
-template <int Dim>
-constexpr int kWarps = Dim <= 64 ? 8 : 4;
-
-template <int Dim>
-struct Shared {
-  uint4 queries[kHeads][Dim / 8 + 4];  // padded, for the banks
-  float angles[Dim];
-  Bf16Bits gains[2][Dim];
-  alignas(8) Bf16Bits new_value[Dim];
-  float new_scores[kHeads];
-  float sinks[kHeads];
-  float2 softmax[kWarps<Dim>][kHeads];
+struct Plan {
+  Splits splits;
+  int stages;        // of each warp's ring
+  bool in_one_wave;  // so that the next kernel finds room beside it
+  uint32_t* fetching;
 };
 
-template <int Dim>
+template <int Dim, int Warps>
+struct Shared {
+  uint32_t queries[kHeads][Dim / 2 + 4];  // padded, for the banks
+  float angles[Dim];
+  Bf16Bits gains[2][Dim];
+  alignas(16) float new_value[Dim];
+  float new_scores[kHeads];
+  float sinks[kHeads];
+  float2 softmax[Warps][kHeads];
+};
+
+template <int Dim, bool InFp8>
 class Block {
  public:
-  __device__ Block(const Attention& op, Shared<Dim>& shared)
-      : op_(op), shared_(shared), sequence_(blockIdx.z), position_(op.cursor->position) {
+  static constexpr int kWarps = kWarpsFor<Dim, InFp8>;
+  static constexpr int kThreads = kWarps * kWarpLanes;
+  using Cached = Tile<Dim, InFp8>;
+  using Softmax = RunningSoftmax<Dim, InFp8>;
+  using Memory = Shared<Dim, kWarps>;
+
+  __device__ Block(const Attention& op, Memory& shared) : op_(op), shared_(shared), sequence_(blockIdx.z) {
+    const Cursor cursor = op.cursors[sequence_];
+    position_ = cursor.position;
     const int group = op.heads / op.kv_heads;
     const int blocks_a_group = ceil_div(group, kHeads);
     kv_head_ = blockIdx.y / blocks_a_group;
@@ -52,47 +63,66 @@ class Block {
     first_head_ = kv_head_ * group + in_group;
     heads_ = min(kHeads, group - in_group);
     appends_ = blockIdx.x == 0 && in_group == 0;
-    cache_ = op.cache_offset(op.cursor->sequence + sequence_, kv_head_, 0);
+    cache_ = op.cache_offset(cursor.sequence, kv_head_, 0);
   }
 
-  __device__ void run(const Splits& splits, float4* warp_sums) const {
+  __device__ void run(const Plan& plan, uint8_t* rings) const {
     const int lane = threadIdx.x % kWarpLanes;
     const int warp = threadIdx.x / kWarpLanes;
-    const int stride = gridDim.x * kWarps<Dim> * kTilePositions;
-    int start = op_.first_visible(position_) + (blockIdx.x * kWarps<Dim> + warp) * kTilePositions;
+    const int stride = gridDim.x * kWarps * kTilePositions;
+    const int ring_bytes = plan.stages * Cached::kBytes;
+    const uint32_t ring = shared_address(rings + warp * ring_bytes);
+    const uint8_t* keys = static_cast<const uint8_t*>(op_.keys.codes) + cache_ / Dim * Cached::kRowBytes;
+    const uint8_t* values = static_cast<const uint8_t*>(op_.values.codes) + cache_ / Dim * Cached::kRowBytes;
+    const int slots = op_.slots();
+    int start = op_.first_visible(position_) + (blockIdx.x * kWarps + warp) * kTilePositions;
+    int ahead = start;
+    int slot_ahead = start % slots;
+    const auto fetch_next = [&](uint32_t tile) {
+      if (ahead < position_) Cached::fetch(tile, keys, values, slot_ahead, slots, position_ - ahead, lane);
+      end_copy_group();
+      ahead += stride;
+      slot_ahead += slot_ahead + stride < slots ? stride : stride - slots;
+    };
     load_constants();
-    Tile<Dim> tile;
-    if (start < position_) {
-      tile.load_keys(op_.keys + cache_, start, position_, lane);
-      tile.load_values(op_.values + cache_, start, position_, lane);
+    if (threadIdx.x == 0) {
+      const volatile uint32_t* flag = fetching_flag(plan.fetching);
+      for (int naps = 0; naps < kMostNaps && *flag != 0; ++naps) __nanosleep(100);
     }
     __syncthreads();
+#pragma unroll 1
+    for (int stage = 0; stage < plan.stages; ++stage) fetch_next(ring + stage * Cached::kBytes);
     wait_for_earlier_kernels();
-    // Beside several blocks, the next kernel's would take registers that a long context needs for loads in flight.
-    if (splits.in_one_wave) let_next_kernel_start();
+    if (plan.in_one_wave) let_next_kernel_start();
     if (threadIdx.x < kHeads * kHeadLanes) take_new_position();
     __syncthreads();
 
-    RunningSoftmax<Dim> softmax;
+    Softmax softmax(shared_.queries[lane / 4], lane);
 #pragma unroll 1
-    for (; start < position_; start += stride) {
-      const bool more = start + stride < position_;
-      softmax.weigh(tile, shared_.queries[lane / 4], position_ - start, lane);
-      if (more) tile.load_keys(op_.keys + cache_, start + stride, position_, lane);
-      softmax.add_values(tile);
-      if (more) tile.load_values(op_.values + cache_, start + stride, position_, lane);
+    for (int offset = 0; start < position_; start += stride) {
+      if (ahead >= position_) let_next_kernel_start();
+      await_tile(plan.stages);
+      softmax.weigh(ring + offset, position_ - start, score_scale(), lane);
+      softmax.add_values(ring + offset, lane);
+      __syncwarp();
+      fetch_next(ring + offset);
+      offset = offset + Cached::kBytes < ring_bytes ? offset + Cached::kBytes : 0;
     }
     let_next_kernel_start();
-    share(softmax, warp_sums, warp, lane);
+    share(softmax, reinterpret_cast<float*>(rings + warp * ring_bytes), warp, lane);
     __syncthreads();
-    merge_warps(splits, warp_sums);
-    if (gridDim.x > 1 && blockIdx.x == gridDim.x - 1) merge_splits(splits);
+    merge_warps(plan.splits, reinterpret_cast<const float4*>(rings), ring_bytes / sizeof(float4));
+    if (gridDim.x > 1 && blockIdx.x == gridDim.x - 1) merge_splits(plan.splits);
   }
 
+  /// A warp's sums take the place of its ring, as [head][kSumPitch].
+  static constexpr int kSumPitch = Dim + 4;
+  static_assert(kHeads * kSumPitch * sizeof(float) <= Cached::kBytes);
+
  private:
-  static constexpr int kThreads = kWarps<Dim> * kWarpLanes;
   static constexpr int kQuads = Dim / 4;
 
+  __device__ float score_scale() const { return op_.keys.scale * (kLog2OfE * rsqrtf(Dim)); }
   __device__ int block_of_heads() const { return sequence_ * gridDim.y + blockIdx.y; }
   __device__ int slot(int split, int head) const { return (block_of_heads() * gridDim.x + split) * kHeads + head; }
   __device__ Bf16Bits* out(int index) const {
@@ -117,55 +147,45 @@ class Block {
     const bool normed = op_.query_gain != nullptr;
     HeadShare<Dim> query(op_.head_input(sequence_, first_head_ + min(head, heads_ - 1)));
     HeadShare<Dim> key(op_.head_input(sequence_, op_.heads + kv_head_));
-    const Bf16Bits value =
-        float_to_bf16(__ldcg(op_.head_input(sequence_, op_.heads + op_.kv_heads + kv_head_) + threadIdx.x % Dim));
+    const Bf16Bits* values = op_.head_input(sequence_, op_.heads + op_.kv_heads + kv_head_);
+    const float value = op_.values.encode(bf16_to_float(__ldcg(values + threadIdx.x % Dim)));
     query.turn(normed ? shared_.gains[0] : nullptr, op_.norm_epsilon, shared_.angles);
     key.turn(normed ? shared_.gains[1] : nullptr, op_.norm_epsilon, shared_.angles);
     query.store(reinterpret_cast<Bf16Bits*>(shared_.queries[head]));
-    const float score = query.dot(key) * (kLog2OfE * rsqrtf(Dim));
+    if constexpr (InFp8) key.encode(op_.keys);
+    const float score = query.dot(key) * score_scale();
     if (threadIdx.x % kHeadLanes == 0) shared_.new_scores[head] = score;
     if (threadIdx.x < Dim) shared_.new_value[threadIdx.x] = value;
     if (!appends_) return;
-    if (head == 0) key.store(op_.keys + cache_ + position_ * Dim);
-    if (threadIdx.x < Dim) op_.values[cache_ + position_ * Dim + threadIdx.x] = value;
+    const int64_t offset = cache_ + position_ % op_.slots() * Dim;
+    if (head == 0) key.store(op_.keys, offset);
+    if (threadIdx.x < Dim) op_.values.store(offset + threadIdx.x, value);
   }
 
-  /// `warp_sums` is [warp][head][kQuads].
-  __device__ void share(const RunningSoftmax<Dim>& softmax, float4* warp_sums, int warp, int lane) const {
+  __device__ void share(const Softmax& softmax, float* sums, int warp, int lane) const {
     const float total = quad_sum(softmax.total);
     if (lane % 4 == 0) shared_.softmax[warp][lane / 4] = {softmax.largest, total};
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int head = lane % 4 * 2 + i;
-      if (head >= heads_) return;
-#pragma unroll
-      for (int run = 0; run < Tile<Dim>::kRuns; ++run) {
-        const auto& sums = softmax.sums[run];
-        warp_sums[(warp * heads_ + head) * kQuads + run * 8 + lane / 4] = {sums[0][i], sums[0][2 + i], sums[1][i],
-                                                                           sums[1][2 + i]};
-      }
-    }
+    for (int i = 0; i < Dim / 4; ++i)
+      sums[(lane % 4 * 2 + i % 2) * kSumPitch + Softmax::column(i / 4, i % 4, lane)] = softmax.sums[i / 4][i % 4];
   }
 
-  __device__ void merge_warps(const Splits& splits, const float4* warp_sums) const {
+  __device__ void merge_warps(const Splits& splits, const float4* sums, int warp_pitch) const {
 #pragma unroll 1
     for (int index = threadIdx.x; index < heads_ * kQuads; index += kThreads) {
       const int head = index / kQuads;
       Merged merged{blockIdx.x == 0 ? fmaxf(shared_.new_scores[head], shared_.sinks[head]) : kNoScore};
 #pragma unroll
-      for (int warp = 0; warp < kWarps<Dim>; ++warp)
-        merged.largest = fmaxf(merged.largest, shared_.softmax[warp][head].x);
+      for (int warp = 0; warp < kWarps; ++warp) merged.largest = fmaxf(merged.largest, shared_.softmax[warp][head].x);
 #pragma unroll
-      for (int warp = 0; warp < kWarps<Dim>; ++warp)
-        merged.add(shared_.softmax[warp][head], warp_sums[warp * heads_ * kQuads + index]);
+      for (int warp = 0; warp < kWarps; ++warp)
+        merged.add(shared_.softmax[warp][head], sums[warp * warp_pitch + head * (kSumPitch / 4) + index % kQuads]);
       if (blockIdx.x == 0) {
-        const Bf16Bits* value = shared_.new_value + index % kQuads * 4;
-        merged.add({shared_.new_scores[head], 1}, {bf16_to_float(value[0]), bf16_to_float(value[1]),
-                                                   bf16_to_float(value[2]), bf16_to_float(value[3])});
+        merged.add({shared_.new_scores[head], 1}, reinterpret_cast<const float4*>(shared_.new_value)[index % kQuads]);
         merged.add({shared_.sinks[head], 1}, {});
       }
       if (gridDim.x == 1) {
-        merged.store(out(index));
+        merged.store(out(index), op_.values.scale);
         continue;
       }
       if (index % kQuads == 0) publish(splits.softmax + slot(blockIdx.x, head), float2{merged.largest, merged.total});
@@ -205,7 +225,7 @@ class Block {
         for (int i = 0; i < kBatch; ++i) next.add(softmax[i], sums[i]);
         merged = next;
       }
-      merged.store(out(index));
+      merged.store(out(index), op_.values.scale);
     }
     __syncthreads();
     const float unwritten = __uint_as_float(kUnwritten);
@@ -219,7 +239,7 @@ class Block {
   }
 
   const Attention& op_;
-  Shared<Dim>& shared_;
+  Memory& shared_;
   int sequence_;
   int position_;
   int kv_head_;
@@ -229,47 +249,59 @@ class Block {
   int64_t cache_;
 };
 
-/// `Streams` changes no code. A carve-out belongs to a kernel, and a model's layers may want both.
-template <int Dim, bool Streams>
-__global__ void __launch_bounds__(kWarps<Dim>* kWarpLanes, kBlocksAtOnce)
-    attention_kernel(const __grid_constant__ Attention op, const __grid_constant__ Splits splits) {
-  extern __shared__ float4 warp_sums[];
-  __shared__ Shared<Dim> shared;
-  Block<Dim>(op, shared).run(splits, warp_sums);
+template <int Dim, bool InFp8>
+__global__ void __launch_bounds__(Block<Dim, InFp8>::kThreads, 2)
+    attention_kernel(const __grid_constant__ Attention op, const __grid_constant__ Plan plan) {
+  extern __shared__ __align__(16) uint8_t rings[];
+  __shared__ typename Block<Dim, InFp8>::Memory shared;
+  Block<Dim, InFp8>(op, shared).run(plan, rings);
 }
 
-template <int Dim>
+/// Splits cost a merge, so there are as few as keep memory busy to the end. Two blocks fit on an SM, and it takes
+/// blocks on about two thirds of the SMs to use all the bandwidth.
+int count_splits(int blocks_of_heads, int multiprocessors, int blocks_each) {
+  const int enough = multiprocessors * 66 / 100;
+  const int in_one_wave = multiprocessors * blocks_each / blocks_of_heads;
+  if (in_one_wave * blocks_of_heads >= enough) return std::min(in_one_wave, kMostSplits);
+  for (int count = in_one_wave + 1;; ++count) {
+    const int blocks = count * blocks_of_heads;
+    const int last_wave = (blocks - 1) % (2 * multiprocessors) + 1;
+    if (enough - last_wave <= blocks / 16) return count;
+  }
+}
+
+template <int Dim, bool InFp8>
 Launch prepare_decode_attention(Gpu& gpu, const Attention& op) {
-  const int group = op.heads / op.kv_heads;
-  const int blocks_a_sequence = op.kv_heads * ceil_div(group, kHeads);
+  using Kernel = Block<Dim, InFp8>;
+  const int multiprocessors = gpu.limits().multiprocessors;
+  const int blocks_a_sequence = op.kv_heads * ceil_div(op.heads / op.kv_heads, kHeads);
   const int blocks_of_heads = op.pass.sequences * blocks_a_sequence;
-  const int cached = std::max(1, (op.window > 0 ? std::min(op.window, op.capacity) : op.capacity) - 1);
-  const int turns = ceil_div(cached, kWarps<Dim> * kTilePositions);
-  // Fewer splits merge sooner, until each has so many turns that more loads must be in flight.
-  const int one_wave = gpu.limits().multiprocessors / blocks_of_heads;
-  const bool in_one_wave = op.pass.sequences == 1 && turns <= one_wave * (2 * kWarps<Dim> + 1);
-  const int most_splits = in_one_wave ? one_wave : kBlocksAtOnce * gpu.limits().multiprocessors / blocks_of_heads;
-  const int count = ceil_div(turns, ceil_div(turns, std::clamp(most_splits, 1, kMostSplits)));
+  const int turns = ceil_div(std::max(1, op.slots() - 1), Kernel::kWarps * kTilePositions);
+  const int most = count_splits(blocks_of_heads, multiprocessors, op.pass.sequences > 1 ? 2 : 1);
+  const int count = ceil_div(turns, std::max(kLeastTurns, ceil_div(turns, most)));
 
   const int64_t slots = count > 1 ? int64_t{blocks_of_heads} * count * kHeads : 0;
   const std::shared_ptr<void> results = gpu.allocate_filled(slots * (Dim * sizeof(float) + sizeof(float2)), 0xFF);
   auto* sums = static_cast<float4*>(results.get());
-  const Splits splits{reinterpret_cast<float2*>(sums + slots * Dim / 4), sums, in_one_wave};
-  const int sum_bytes = kWarps<Dim> * std::min(group, kHeads) * Dim * sizeof(float);
-  const int64_t cache_bytes = int64_t{op.pass.sequences} * op.kv_heads * cached * Dim * 2 * sizeof(Bf16Bits);
-  const bool streams = op.pass.sequences > 1 && cache_bytes >= kLeastStreamedBytes;
-  const Grid grid{dim3(count, blocks_a_sequence, op.pass.sequences), kWarps<Dim> * kWarpLanes,
-                  in_one_wave ? std::max(sum_bytes, half_multiprocessor(gpu.limits(), sizeof(Shared<Dim>))) : sum_bytes,
-                  streams ? cudaSharedmemCarveoutDefault : cudaSharedmemCarveoutMaxShared};
-  const auto kernel = streams ? attention_kernel<Dim, true> : attention_kernel<Dim, false>;
-  return keeping(results, kernel_launch(gpu, kernel, grid, op, splits));
+  const int room = half_multiprocessor(gpu.limits(), sizeof(typename Kernel::Memory));
+  const int stage_bytes = Kernel::kWarps * Kernel::Cached::kBytes;
+  const Plan plan{{reinterpret_cast<float2*>(sums + slots * Dim / 4), sums},
+                  std::clamp(room / stage_bytes, 2, kMostStages),
+                  op.pass.sequences == 1 && blocks_of_heads * count <= multiprocessors,
+                  gpu.fetching_flags()};
+  const Grid grid{dim3(count, blocks_a_sequence, op.pass.sequences), Kernel::kThreads,
+                  std::max(room, plan.stages * stage_bytes)};
+  return keeping(results, kernel_launch(gpu, attention_kernel<Dim, InFp8>, grid, op, plan));
 }
 
 }  // namespace
 
 Launch prepare(Gpu& gpu, const Attention& op) {
   if (op.pass.positions > 1) return prepare_prompt_attention(gpu, op);
-  return visit_head_size(op.head_dim, [&](auto size) { return prepare_decode_attention<size.value>(gpu, op); });
+  return visit_head_size(op.head_dim, [&](auto size) {
+    return op.keys.in_fp8 ? prepare_decode_attention<size.value, true>(gpu, op)
+                          : prepare_decode_attention<size.value, false>(gpu, op);
+  });
 }
 
 }  // namespace rankbench::cuda

@@ -4,7 +4,8 @@
 #include <string>
 
 #include "core/errors.hpp"
-#include "kernels/device/kernel_launch.cuh"
+#include "kernels/attention/attention.hpp"
+#include "kernels/device/async_copies.cuh"
 #include "kernels/linear/piece_math.cuh"
 
 namespace rankbench::cuda {
@@ -33,9 +34,10 @@ __device__ __forceinline__ float quad_max(float value) {
   return fmaxf(value, __shfl_xor_sync(kAllLanes, value, 2));
 }
 
-__device__ __forceinline__ float quad_sum(float value) {
-  value += __shfl_xor_sync(kAllLanes, value, 1);
-  return value + __shfl_xor_sync(kAllLanes, value, 2);
+__device__ __forceinline__ void rotate_pair(float& first, float& second, float cos, float sin) {
+  const float turned = first * cos - second * sin;
+  second = second * cos + first * sin;
+  first = turned;
 }
 
 /// One lane's share of a head: every 16th element, so that both of each rotated pair are its own.
@@ -47,9 +49,9 @@ struct HeadShare {
 
   __device__ static int element(int i) { return i * kHeadLanes + threadIdx.x % kHeadLanes; }
 
-  __device__ explicit HeadShare(const float* head) {
+  __device__ explicit HeadShare(const Bf16Bits* head) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = __ldcg(head + element(i));
+    for (int i = 0; i < kCount; ++i) values[i] = bf16_to_float(__ldcg(head + element(i)));
   }
 
   /// The whole warp calls this together. `gain` is optional.
@@ -60,14 +62,10 @@ struct HeadShare {
       for (int i = 0; i < kCount; ++i) values[i] *= scale * bf16_to_float(gain[element(i)]);
     }
 #pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) {
-      const float cos = angles[element(i)];
-      const float sin = angles[element(kCount / 2 + i)];
-      const float first = values[i];
-      const float second = values[kCount / 2 + i];
-      values[i] = __bfloat162float(__float2bfloat16_rn(first * cos - second * sin));
-      values[kCount / 2 + i] = __bfloat162float(__float2bfloat16_rn(second * cos + first * sin));
-    }
+    for (int i = 0; i < kCount / 2; ++i)
+      rotate_pair(values[i], values[kCount / 2 + i], angles[element(i)], angles[element(kCount / 2 + i)]);
+#pragma unroll
+    for (float& value : values) value = __bfloat162float(__float2bfloat16_rn(value));
   }
 
   __device__ float dot(const HeadShare& other) const {
@@ -80,6 +78,19 @@ struct HeadShare {
   __device__ void store(Bf16Bits* head) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) head[element(i)] = __bfloat16_as_ushort(__float2bfloat16_rn(values[i]));
+  }
+
+  __device__ void encode(const KvCache& cache) {
+    if (!cache.in_fp8) return;
+#pragma unroll
+    for (float& value : values) value = cache.encode(value);
+  }
+
+  /// After `encode`.
+  __device__ void store(const KvCache& cache, int64_t offset) const {
+    if (!cache.in_fp8) return store(static_cast<Bf16Bits*>(cache.codes) + offset);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) cache.store(offset + element(i), values[i]);
   }
 };
 

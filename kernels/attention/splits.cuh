@@ -11,7 +11,6 @@ constexpr uint32_t kUnwritten = 0xFFFFFFFF;  // a NaN that no arithmetic gives
 struct Splits {
   float2* softmax;  // the largest score, and the sum of exp2(score - largest)
   float4* sums;     // head_dim / 4 each
-  bool in_one_wave;
 };
 
 __device__ inline void publish(float2* place, float2 value) {
@@ -50,8 +49,8 @@ struct Merged {
            fmaf(share, part.w, sum.w)};
   }
 
-  __device__ void store(Bf16Bits* out) const {
-    const float scale = __frcp_rn(total);
+  __device__ void store(Bf16Bits* out, float value_scale) const {
+    const float scale = value_scale * __frcp_rn(total);
     *reinterpret_cast<uint2*>(out) = {round_to_bf16_pair(sum.x * scale, sum.y * scale),
                                       round_to_bf16_pair(sum.z * scale, sum.w * scale)};
   }

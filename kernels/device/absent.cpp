@@ -11,7 +11,7 @@ constexpr const char* kNoCuda = "this rankbench was built without the CUDA toolk
 }  // namespace
 
 GpuSurvey survey_gpus() { return {.why_none = kNoCuda}; }
-std::unique_ptr<Device> open_gpu(int /*index*/) { throw Unsupported(kNoCuda); }
+std::unique_ptr<Device> open_gpu(int /*index*/, Kernels /*kernels*/) { throw Unsupported(kNoCuda); }
 
 std::string obstacle_to_peer(const DeviceInfo& own, const std::string& peer_uuid) {
   return peer_uuid == own.uuid ? "" : kNoCuda;

@@ -56,6 +56,24 @@ __device__ __forceinline__ uint32_t load_shared_byte(uint32_t address) {
   return byte;
 }
 
+/// Four 8 x 8 matrices of 16-bit elements in shared memory, whose rows the lanes name in order.
+template <bool Transposed>
+__device__ __forceinline__ uint4 load_matrices(uint32_t row) {
+  uint4 words;
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(row)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(row)
+                 : "memory");
+  }
+  return words;
+}
+
 __device__ __forceinline__ void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `Pending` of this thread's groups are unfinished.

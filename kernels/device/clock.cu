@@ -32,6 +32,9 @@ __global__ void clock_kernel(ClockReading* by_sm) {
   if (sm < kClockedSms && atomicExch(&by_sm[sm].is_taken, 1) == 0) by_sm[sm] = {now, cycles, 1};
 }
 
+/// It never runs: its bound tells the host which code was loaded.
+__global__ void __launch_bounds__(RB_WGMMA ? 2 * kWarpLanes : kWarpLanes) wgmma_probe() {}
+
 }  // namespace
 
 Launch prepare(Gpu& gpu, const Delay& op) {
@@ -42,6 +45,12 @@ int architecture_of_kernels() {
   cudaFuncAttributes compiled{};
   check(cudaFuncGetAttributes(&compiled, spin_kernel), "loading a kernel");
   return compiled.ptxVersion;
+}
+
+bool kernels_have_wgmma() {
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, wgmma_probe), "loading a kernel");
+  return compiled.maxThreadsPerBlock > kWarpLanes;
 }
 
 Launch prepare_clock_reading(Gpu& gpu, ClockReading* by_sm) {

@@ -163,9 +163,9 @@ std::vector<int> allowed_processors() {
   return processors;
 }
 
-std::unique_ptr<Device> open_cpu(int threads, CpuKernels kernels) {
+std::unique_ptr<Device> open_cpu(int threads, Kernels kernels) {
   openblas_set_num_threads(1);  // the threads are ours, sized from the affinity mask
-  const cpu::RowKernels* fastest = kernels == CpuKernels::kFastest ? cpu::avx2_kernels() : nullptr;
+  const cpu::RowKernels* fastest = kernels == Kernels::kFastest ? cpu::avx2_kernels() : nullptr;
   return std::make_unique<CpuDevice>(cpu::Cores{threads, fastest != nullptr ? fastest : &cpu::portable_kernels()});
 }
 

@@ -63,7 +63,7 @@ std::shared_ptr<void> allocate_device(int64_t bytes) {
   return {memory, cudaFree};
 }
 
-Gpu::Gpu(int index) {
+Gpu::Gpu(int index, Kernels kernels) : allows_wgmma_(kernels == Kernels::kFastest) {
   check(cudaSetDevice(index), "selecting the GPU");
   limits_ = {
       attribute(cudaDevAttrMultiProcessorCount, index), attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index),
@@ -181,7 +181,7 @@ std::optional<double> Gpu::clock_hz() const {
 
 namespace rankbench {
 
-std::unique_ptr<Device> open_gpu(int index) { return std::make_unique<cuda::Gpu>(index); }
+std::unique_ptr<Device> open_gpu(int index, Kernels kernels) { return std::make_unique<cuda::Gpu>(index, kernels); }
 
 ProfileRange::ProfileRange(const std::string& name) { nvtxRangePushA(name.c_str()); }
 ProfileRange::~ProfileRange() { nvtxRangePop(); }

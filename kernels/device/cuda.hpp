@@ -30,6 +30,8 @@ constexpr int kClockedSms = 256;
 Launch prepare_clock_reading(Gpu& gpu, ClockReading* by_sm);
 /// The architecture whose code the present GPU runs of ours, as in 90.
 int architecture_of_kernels();
+/// Whether that code is sm_90a's, the only one with `wgmma`.
+bool kernels_have_wgmma();
 /// It must be the present one.
 DeviceInfo describe_gpu(int index);
 
@@ -37,7 +39,7 @@ class GemmPlanner;
 
 class Gpu final : public Device {
  public:
-  explicit Gpu(int index);
+  Gpu(int index, Kernels kernels);
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] int64_t free_bytes() const override;
@@ -53,6 +55,7 @@ class Gpu final : public Device {
   [[nodiscard]] std::optional<double> clock_hz() const override;
 
   [[nodiscard]] const GpuLimits& limits() const { return limits_; }
+  [[nodiscard]] bool uses_wgmma() const { return allows_wgmma_ && kernels_have_wgmma(); }
 
   /// The stream for one of our kernels, and whether that kernel may start while the work before it still runs.
   struct KernelSlot {
@@ -77,7 +80,7 @@ class Gpu final : public Device {
   /// Memory that every operation shares, and so may use only between its first and its last kernel.
   std::shared_ptr<void> scratch(int64_t bytes);
 
-  /// kFetchingFlags words, kFlagSpacing apart and zero between kernels: see one_token_fetch.cuh.
+  /// kFetchingFlags words, kFlagSpacing apart and zero between kernels: see fetching_flag.cuh.
   uint32_t* fetching_flags();
 
   GemmPlanner& gemm();
@@ -85,6 +88,7 @@ class Gpu final : public Device {
  private:
   DeviceInfo info_;
   GpuLimits limits_;
+  bool allows_wgmma_;
   std::shared_ptr<CUstream_st> stream_;
   bool after_own_kernel_ = false;
   std::atomic<bool> has_queued_work_ = false;

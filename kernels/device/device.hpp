@@ -137,14 +137,15 @@ struct GpuSurvey {
 
 GpuSurvey survey_gpus();
 
-std::unique_ptr<Device> open_gpu(int index);
+/// The portable ones are what runs without AVX2, or without `wgmma`. Tests ask for them.
+enum class Kernels { kFastest, kPortable };
 
-enum class CpuKernels { kFastest, kPortable };
+std::unique_ptr<Device> open_gpu(int index, Kernels kernels = Kernels::kFastest);
 
 /// The processors in this process's affinity mask.
 std::vector<int> allowed_processors();
 
-std::unique_ptr<Device> open_cpu(int threads, CpuKernels kernels = CpuKernels::kFastest);
+std::unique_ptr<Device> open_cpu(int threads, Kernels kernels = Kernels::kFastest);
 
 /// While it lives, an NVTX range: a named bar on Nsight's timeline.
 class ProfileRange {

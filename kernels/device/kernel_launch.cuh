@@ -6,6 +6,12 @@
 
 #include "kernels/device/cuda.hpp"
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define RB_WGMMA 1
+#else
+#define RB_WGMMA 0
+#endif
+
 namespace rankbench::cuda {
 
 constexpr int kWarpLanes = 32;
@@ -39,12 +45,19 @@ __device__ __forceinline__ float warp_sum(float value) {
   return value;
 }
 
+/// Over the four lanes that hold one row of an `mma`'s sums.
+__device__ __forceinline__ float quad_sum(float value) {
+  value += __shfl_xor_sync(kAllLanes, value, 1);
+  return value + __shfl_xor_sync(kAllLanes, value, 2);
+}
+
 struct Grid {
   dim3 blocks;
   dim3 threads;
   int shared_bytes = 0;
   int carveout = cudaSharedmemCarveoutMaxShared;  // streaming kernels keep their L1, which holds loads in flight
   bool is_cooperative = false;                    // all blocks are resident at once, and may wait for each other
+  unsigned cluster = 1;                           // neighbours in x that can read each other's shared memory
 };
 
 /// Code built from sm_80 PTX has neither PDL's wait nor bulk copies, even on a GPU that has them.
@@ -69,7 +82,7 @@ Launch kernel_launch(Gpu& gpu, void (*kernel)(Params...), Grid grid, Args... arg
   const bool waits = is_built_for_hopper(kernel);
   return [&gpu, kernel, grid, waits, args...] {
     const Gpu::KernelSlot slot = gpu.next_kernel();
-    cudaLaunchAttribute attributes[2]{};
+    cudaLaunchAttribute attributes[3]{};
     unsigned count = 0;
     if (waits && slot.may_overlap) {
       attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -78,6 +91,10 @@ Launch kernel_launch(Gpu& gpu, void (*kernel)(Params...), Grid grid, Args... arg
     if (grid.is_cooperative) {
       attributes[count].id = cudaLaunchAttributeCooperative;
       attributes[count++].val.cooperative = 1;
+    }
+    if (grid.cluster > 1) {
+      attributes[count].id = cudaLaunchAttributeClusterDimension;
+      attributes[count++].val.clusterDim = {grid.cluster, 1, 1};
     }
     const cudaLaunchConfig_t config{grid.blocks, grid.threads, static_cast<size_t>(grid.shared_bytes),
                                     slot.stream, attributes,   count};

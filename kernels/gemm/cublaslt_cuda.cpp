@@ -170,7 +170,8 @@ std::string CublasLt::obstacle(const Gemm& op) const {
 }
 
 CublasLt::Offer CublasLt::offer(const Gemm& op, const Batch& batch, int most) const {
-  if (!RB_HAS_SCALE_MODES && op.left.padded_scale_bytes() > 0) throw Unsupported(obstacle(op));
+  if (!RB_HAS_SCALE_MODES && op.left.padded_scale_bytes() > 0)
+    return {{CUBLAS_STATUS_NOT_SUPPORTED, cublasLtGetStatusName(CUBLAS_STATUS_NOT_SUPPORTED)}};
   Plan plan{column_major(op.right, batch.count, batch.right_stride),
             column_major(op.left, batch.count, batch.left_stride),
             column_major(output_of(op), batch.count, batch.out_stride)};

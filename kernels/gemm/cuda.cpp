@@ -138,6 +138,7 @@ GemmOffer prepare(Gpu& gpu, const GemmQuery& query) { return gpu.gemm().offer(qu
 
 Launch prepare(Gpu& gpu, const GroupedGemm& op) {
   if (op.schedule == Schedule::kStreams) return on_streams(gpu, op.groups);
+  if (op.schedule == Schedule::kExperts) return prepare_as_experts(gpu, op.groups);
   if (op.schedule == Schedule::kBatched) return gpu.gemm().prepare(op.groups.front(), batch_of(op.groups));
   std::vector<Launch> launches = each_of(op.groups, [&](const Gemm& group) { return prepare(gpu, group); });
   return in_sequence(std::move(launches));

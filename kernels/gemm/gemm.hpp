@@ -55,6 +55,7 @@ enum class Schedule {
   kLoop,     // one after another
   kStreams,  // several at once
   kBatched,  // as one call, if all have one shape and lie evenly spaced; otherwise Unsupported
+  kExperts,  // decode's kernel for experts, if only the left rows differ and all lie end to end; otherwise Unsupported
 };
 
 /// Gemms that do not depend on each other.
@@ -72,6 +73,7 @@ GemmOffer prepare(Cores cores, const GemmQuery& query);
 
 namespace cuda {
 GemmOffer prepare(Gpu& gpu, const GemmQuery& query);
-}
+Launch prepare_as_experts(Gpu& gpu, const std::vector<Gemm>& groups);
+}  // namespace cuda
 
 }  // namespace rankbench

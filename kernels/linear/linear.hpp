@@ -19,7 +19,8 @@ struct TokenInputs {
   int tokens = 1;
   const Bf16Bits* norm_gain = nullptr;
   float norm_epsilon = 0;
-  bool in_fp8 = false;  // only for FP8 weights
+  bool in_fp8 = false;       // only for FP8 weights
+  bool are_prompts = false;  // so a GPU may round its f32 sums to BF16 before it scales them
 };
 
 /// Either f32 `values`, or a BF16 residual `stream` that is replaced or added to.
@@ -37,9 +38,6 @@ struct VectorOutput {
   }
 };
 
-/// Up to this many tokens, launches can be recorded and sums stay f32. For more, a GPU may round them to BF16.
-constexpr int kMostStreamedTokens = 64;
-
 /// output[token][row] = weights * input + bias
 struct Project {
   Weights weights;
@@ -48,7 +46,6 @@ struct Project {
 };
 
 /// output = sum over a token's experts of weight * down(activate(gate_up(input))). Even rows of `gate_up` are gates.
-/// With many tokens an expert, a GPU's launch waits for the routing, and cannot be recorded.
 struct FeedForward {
   Weights gate_up;
   Weights down;

@@ -1,11 +1,7 @@
-// The one-token kernel's fetching warp.
-//
-// Memory is kept busy across the gap between two kernels by the second filling its ring just then. It is launched much
-// sooner, as the first passes its wait, because only while the first is on every multiprocessor does the second get one
-// block on each. It then watches a flag that the first holds until its last fetch. The flag is only a hint, and is
-// ignored once the first has finished.
+// The one-token kernel's fetching warp. It starts as the kernel before it stops (fetching_flag.cuh).
 #pragma once
 
+#include "kernels/device/fetching_flag.cuh"
 #include "kernels/linear/one_token_block.cuh"
 
 namespace rankbench::cuda::one_token {
@@ -19,7 +15,7 @@ class Fetcher {
 
   __device__ void run() const {
     const int lane = threadIdx.x;
-    volatile uint32_t* flag = own_flag();
+    volatile uint32_t* flag = fetching_flag(job_.fetching);
     // Gate/up cannot know its experts before the router has finished. Down can: it starts only after gate/up's wait.
     if (R == Role::kRoutedGateUp) {
       *flag = 1;
@@ -44,12 +40,6 @@ class Fetcher {
   }
 
  private:
-  __device__ volatile uint32_t* own_flag() const {
-    uint32_t multiprocessor = 0;
-    asm volatile("mov.u32 %0, %%smid;" : "=r"(multiprocessor));
-    return job_.fetching + multiprocessor % kFetchingFlags * kFlagSpacing;
-  }
-
   /// Lane s has slot s's expert.
   __device__ void fetch_tiles(int own_expert) const {
     RingPlace next;

@@ -12,7 +12,7 @@
 
 namespace rankbench::cuda {
 
-/// Places that share an expert. A count of 0 marks a tile that this routing does not need.
+/// Places that share an expert. The tiles that a routing does not need come last, with a count of 0.
 struct alignas(16) TokenTile {
   int32_t expert;
   int32_t first_place;
@@ -25,11 +25,12 @@ struct Grouping {
   int tokens = 0;
   float* weights = nullptr;  // by assignment
   int32_t* places = nullptr;
-  int32_t* first_places = nullptr;  // one an expert, and then the end
+  int32_t* assignments_at = nullptr;  // by place
   TokenTile* tiles = nullptr;
   int tile_tokens = 0;
   int most_tiles = 0;
 
+  [[nodiscard]] RB_HOST_DEVICE bool is_routed() const { return router.logits != nullptr || tiles != nullptr; }
   [[nodiscard]] RB_HOST_DEVICE int assignments() const { return tokens * router.top_k; }
 };
 
@@ -38,6 +39,20 @@ struct StagedInputs {
   void* values = nullptr;
   float* scales = nullptr;  // optional, by place: what products must be multiplied by
   bool in_fp8 = false;
+  int cols = 0;
+  /// If not 0, the quads of inputs that a piece of weights meets (piece_math.cuh): 2 or 4. The rows are then padded
+  /// with zeros to whole steps, and each step's words are in the order of `shuffled_word`.
+  int shuffled_parts = 0;
+
+  [[nodiscard]] RB_HOST_DEVICE int row_bytes() const { return in_fp8 ? cols : 2 * cols; }
+
+  /// `wgmma` takes its inputs in order from shared memory, while a lane has whole pieces of weights in its registers:
+  /// lane t of four has piece 2t of a step in one turn, and 2t + 1 in the next.
+  [[nodiscard]] RB_HOST_DEVICE int shuffled_word(int quad, int word) const {
+    const int piece = shuffled_parts == 2 ? quad >> 1 : quad >> 2;
+    return (((piece >> 3) * 2 + (piece & 1)) * shuffled_parts + (quad & (shuffled_parts - 1))) * 16 + word * 4 +
+           (piece >> 1 & 3);
+  }
 };
 
 /// [split][place][pitch], before any scale or bias: f32 parts of the sums, or whole sums in BF16.
@@ -48,12 +63,23 @@ struct Products {
   int pitch = 0;  // a multiple of 8
 };
 
+/// What becomes of the finished rows: each gate and its up give an activation, or else they go to `output`.
+/// Both are by assignment.
+struct Ending {
+  VectorOutput output;
+  Bf16Bits* activations = nullptr;
+  Activation activation = Activation::kSwiGlu;
+  StagedInputs staged;  // optional, for `wgmma` alone: the activations again, as the next matrix takes them
+};
+
 /// One multiplication, between its staging and its end.
 struct Multiplication {
   Weights weights;
   Grouping grouping;
   StagedInputs inputs;
-  Products products;
+  Products products;  // none with `wgmma`, whose kernel ends its rows itself
+  Ending ending;
+  const float* tensor_scales[2] = {};  // optional, for `wgmma` alone: they multiply every sum
 
   [[nodiscard]] RB_HOST_DEVICE int rows() const { return static_cast<int>(weights.rows) / grouping.router.experts; }
 };
@@ -68,19 +94,27 @@ inline void require_fp8_activations() {
 Launch prepare_one_token(Gpu& gpu, const Project& op, const push::Channel& channel = {});
 Launch prepare_one_token(Gpu& gpu, const FeedForward& op, const push::Channel& channel = {});
 
-// moe/routing.cu
+// moe/routing.cu. Up to this many tokens, the staging of the gate and up matrices does the rest of the grouping.
+constexpr int kMostSelfGroupedTokens = 128;
 Launch prepare_grouping(Gpu& gpu, const Grouping& grouping);
 
 // token_rows.cu. `inputs` has a row for each token or for each assignment.
 Launch prepare_staging(Gpu& gpu, const Multiplication& job, const TokenInputs& inputs);
-Launch prepare_activation(Gpu& gpu, const Multiplication& job, Activation activation, Bf16Bits* activations);
-Launch prepare_output(Gpu& gpu, const Multiplication& job, const VectorOutput& output);
+Launch prepare_ending(Gpu& gpu, const Multiplication& job);
+/// Each token's output is the weighted sum of its experts' `terms`.
+Launch prepare_mixing(Gpu& gpu, const Grouping& grouping, const VectorOutput& terms, int rows,
+                      const VectorOutput& output);
 
-// token_tiles.cu
 constexpr int kTileRows = 128;
-Launch prepare_tiles(Gpu& gpu, const Multiplication& job);
+constexpr int kLeastTileTokens = 8;
 
-// weights/quantise.cu
-Launch prepare_expansion(Gpu& gpu, const Weights& weights, Bf16Bits* expanded);
+// tiles_mma.cu
+constexpr int kMostMmaTokens = 64;
+Launch prepare_mma_tiles(Gpu& gpu, const Multiplication& job);
+
+// tiles_wgmma.cu, for a multiple of 4 rows. Weights that must be decoded take shuffled inputs, and half as many of
+// them.
+constexpr int kMostWgmmaTokens = 256;
+Launch prepare_wgmma_tiles(Gpu& gpu, const Multiplication& job);
 
 }  // namespace rankbench::cuda

@@ -12,13 +12,22 @@ enum class Activation {
   kClampedSwiGlu,  // gpt-oss: both clamped at 7, gate * sigmoid(1.702 gate) * (up + 1)
 };
 
+/// value * sigmoid(power)
+RB_HOST_DEVICE float gated(float value, float power) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(value, 1 + __expf(-power));
+#else
+  return value / (1 + expf(-power));
+#endif
+}
+
 RB_HOST_DEVICE float activate(Activation activation, float gate, float up) {
-  if (activation == Activation::kSwiGlu) return gate / (1 + expf(-gate)) * up;
+  if (activation == Activation::kSwiGlu) return gated(gate, gate) * up;
   // Comparisons, not fmin and fmax, which would hide a NaN.
   gate = gate > 7 ? 7 : gate;
   up = up > 7 ? 7 : up;
   up = up < -7 ? -7 : up;
-  return gate / (1 + expf(-1.702F * gate)) * (up + 1);
+  return gated(gate, 1.702F * gate) * (up + 1);
 }
 
 // The limits of a Route, and the lower ones of a FeedForward, which chooses inside its own kernel.

@@ -33,8 +33,8 @@ Launch prepare(Cores /*cores*/, const AdvanceTokens& op) {
         best = std::max(best, *std::max_element(first, first + kCandidatesPerShard));
       }
       op.tokens[sequence] = candidate_index(best);
+      ++op.cursors[sequence].position;
     }
-    ++op.cursor->position;
   };
 }
 

@@ -44,7 +44,7 @@ __global__ void propose_kernel(ProposeTokens op) {
 }
 
 __global__ void advance_kernel(AdvanceTokens op) {
-  const int position = op.cursor->position;
+  const int position = op.cursors[blockIdx.x].position;
   begin_kernel();
   uint64_t best = 0;
   for (int shard = 0; shard < op.shards; ++shard) {
@@ -55,7 +55,7 @@ __global__ void advance_kernel(AdvanceTokens op) {
   best = warp_best(best);
   if (threadIdx.x != 0) return;
   op.tokens[blockIdx.x] = candidate_index(best);
-  if (blockIdx.x == 0) op.cursor->position = position + 1;
+  op.cursors[blockIdx.x].position = position + 1;
 }
 
 }  // namespace

@@ -6,7 +6,8 @@
 
 namespace rankbench {
 
-/// Where a pass over the layers starts. It lives on the device, so that one recorded step serves every token.
+/// Which of the KV cache's sequences a pass goes on with, and from which position. A pass has one for each of its
+/// sequences. They live on the device, so that one recorded step serves every token.
 struct Cursor {
   int32_t sequence;
   int32_t position;
@@ -20,7 +21,7 @@ struct PassShape {
   [[nodiscard]] RB_HOST_DEVICE int tokens() const { return sequences * positions; }
 };
 
-/// Must come first in a pass: later operations read the cursor and the cache without waiting for their neighbours.
+/// Must come first in a pass: later operations read the cursors and the cache without waiting for their neighbours.
 struct Embed {
   const Bf16Bits* table = nullptr;
   int hidden = 0;
@@ -59,13 +60,13 @@ struct ProposeTokens {
   uint64_t* candidates = nullptr;
 };
 
-/// The second half: each sequence's best candidate of all shards becomes its next token, and the position advances.
+/// The second half: each sequence's best candidate of all shards becomes its next token, and its position advances.
 struct AdvanceTokens {
   const uint64_t* candidates = nullptr;  // [shard][sequence][kCandidatesPerShard]
   int shards = 1;
   int sequences = 1;
   int32_t* tokens = nullptr;
-  Cursor* cursor = nullptr;
+  Cursor* cursors = nullptr;
 };
 
 RB_OPERATION(Embed)

@@ -54,20 +54,6 @@ __global__ void quantise_kernel(Job<Source> job) {
   }
 }
 
-__global__ void expand_kernel(const uint8_t* rows, RowLayout layout, uint4* expanded) {
-  constexpr uint32_t kTwoToThe64 = 0x5F805F80;
-  begin_kernel();
-  const uint8_t* row = rows + int64_t{blockIdx.x} * layout.bytes;
-  const int quads = layout.pieces * Mxfp4Recipe::kParts;
-  for (int quad = threadIdx.x; quad < quads; quad += kThreads) {
-    const int piece = quad / Mxfp4Recipe::kParts;
-    const uint32_t word = reinterpret_cast<const uint32_t*>(row + layout.codes_at(piece))[quad % Mxfp4Recipe::kParts];
-    uint4 weights = Mxfp4Recipe::decode({word}, row[layout.scale_at(piece)], 0);
-    apply_gains(weights, {kTwoToThe64, kTwoToThe64, kTwoToThe64, kTwoToThe64});
-    expanded[int64_t{blockIdx.x} * quads + quad] = weights;
-  }
-}
-
 template <class Source>
 Launch quantise_rows(Gpu& gpu, const Quantise& op, const Source& source, int64_t done, int64_t rows) {
   const WeightPart& part = op.part;
@@ -126,11 +112,6 @@ Launch quantise_stored(Gpu& gpu, const Quantise& op, const StoredRows& stored) {
 Launch prepare(Gpu& gpu, const Quantise& op) {
   if (const auto* stored = std::get_if<StoredRows>(&op.part.source)) return quantise_stored(gpu, op, *stored);
   return quantise_rows(gpu, op, std::get<Synthetic>(op.part.source), 0, op.part.rows);
-}
-
-Launch prepare_expansion(Gpu& gpu, const Weights& weights, Bf16Bits* expanded) {
-  return kernel_launch(gpu, expand_kernel, {dim3(weights.rows), kThreads}, static_cast<const uint8_t*>(weights.data),
-                       RowLayout::of(weights.format, weights.cols), reinterpret_cast<uint4*>(expanded));
 }
 
 }  // namespace rankbench::cuda

@@ -61,7 +61,7 @@ QualityRequest read_quality_request(const Job& job, const DecodeOptions& options
     request.sequences.push_back(std::move(prompt.tokens));
   }
   std::ranges::stable_sort(request.sequences, std::greater(), &std::vector<int32_t>::size);
-  request.batch = job.flags.integer("batch", 1, kMostStreamedTokens).value_or(kUsualBatch);
+  request.batch = job.flags.integer("batch", 1, kMostBatch).value_or(kUsualBatch);
   return request;
 }
 
@@ -283,7 +283,7 @@ Command quality_command() {
       {"prompts", "FILE", "JSON Lines of token ids, as for generate; `tools/eval_answers.py --text` makes them"},
       {"arms", "LIST", fmt::format("the ways to serve it, each tpN:bf16|fp8|mxfp4 (default {})", kUsualQualityArms)},
       baseline_model_flag(),
-      {"batch", "N", fmt::format("sequences decoded together, 1 to {} (default {})", kMostStreamedTokens, kUsualBatch)},
+      {"batch", "N", fmt::format("sequences decoded together, 1 to {} (default {})", kMostBatch, kUsualBatch)},
       {"json", "", "print the figures as JSON"}};
   std::ranges::move(job_flags(), std::back_inserter(flags));
   return {"quality",

@@ -12,7 +12,8 @@ const std::vector<SuiteSpec>& suite_specs() {
   static const std::string kPass = "[/{pass:forward|dgrad|wgrad}]";
   static const std::string kHeads = "/h{#heads}-kv{#kv_heads}-d{#head_dim}/b{#batch}-c{#context}";
   static const std::string kArm =
-      "/{model}/tp{#tp}-{precision}/b{#batch}-c{#context}[/{?fp8_head:fp8-head}][/{?w8a8:w8a8}][/{?nccl:nccl}]";
+      "/{model}/tp{#tp}-{precision}/b{#batch}-c{#context}[/{?fp8_head:fp8-head}][/{?w8a8:w8a8}]"
+      "[/{?fp8_kv:fp8-kv}][/{?nccl:nccl}]";
 
   // clang-format off
   static const std::vector<SuiteSpec> kSuites{

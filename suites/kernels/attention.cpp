@@ -57,10 +57,12 @@ std::vector<Case> decode_cases(bool all_shapes, bool on_gpus) {
   if (all_shapes) {
     for (const Heads heads : {kLlama8b, kGptOss, kLlama1b, kLlama70b, kQwen30b}) {
       add_cases(cases, true, heads, {1, 8}, on_gpus ? Sizes{512, 2048, 4096, 8192, 32768} : Sizes{512, 4096});
+      if (on_gpus) add_cases(cases, true, heads, {32, 64}, {2048});
     }
   } else if (on_gpus) {
     add_cases(cases, true, kLlama8b, {1, 8}, {512, 4096, 32768});
     add_cases(cases, true, kGptOss, {1, 8}, {32768});
+    for (const Heads heads : {kLlama8b, kQwen30b}) add_cases(cases, true, heads, {32, 64}, {2048});
   } else {
     add_cases(cases, true, kLlama8b, {1}, {512, 4096});
   }

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "decode/model/rope.hpp"
+#include "decode/engine/prefill.hpp"
 #include "kernels/attention/reference.hpp"
 #include "kernels/formats/reference.hpp"
 #include "suites/runner/replay.hpp"
@@ -29,7 +29,7 @@ Vector in_bf16(Vector values) {
 Work AttentionShape::work() const {
   const int64_t inputs = int64_t{pass().tokens()} * (heads + 2 * kv_heads) * head_dim;
   const int64_t pairs = decodes ? capacity() : int64_t{context} * (context + 1) / 2;
-  return {.bytes = cache_bytes() + 4 * inputs + 2 * out_values(),
+  return {.bytes = cache_bytes() + 2 * inputs + 2 * out_values(),
           .flops = 4 * pairs * batch * heads * head_dim,
           .limit = decodes ? Limit::kMemory : Limit::kCompute};
 }
@@ -40,10 +40,10 @@ AttentionProblem::AttentionProblem(Device& device, AttentionShape shape, int tur
       input_source_(random_values(seed, "qkv", (shape.heads + 2 * shape.kv_heads) * shape.head_dim)),
       cache_source_(random_values(seed, "cache", shape.head_dim)),
       angles_(Rope{}.table(shape.head_dim, shape.capacity())),
-      inputs_(synthetic_array<float>(device, kF32, input_source_, shape.pass().tokens(),
-                                     static_cast<int>(input_source_.global_cols))),
+      inputs_(synthetic_array<Bf16Bits>(device, kBf16, input_source_, shape.pass().tokens(),
+                                        static_cast<int>(input_source_.global_cols))),
       rotation_(device, angles_),
-      cursor_(device, std::vector{Cursor{0, shape.cached()}}),
+      cursors_(device, PromptPass{{0, shape.cached()}, shape.pass()}.cursors()),
       caches_(device, 2 * shape.cache_values() * turns),
       outputs_(device, shape.out_values() * turns) {
   if (!shape.decodes) return;
@@ -53,7 +53,7 @@ AttentionProblem::AttentionProblem(Device& device, AttentionShape shape, int tur
     device.run(Synthesize{kBf16, cache_source_, first_row, shape.cached(), shape.head_dim,
                           caches_.data() + first_row * shape.head_dim});
   }
-  for (int turn = 1; turn < turns; ++turn) device.copy(operation(turn).keys, caches_.data(), shape.cache_bytes());
+  for (int turn = 1; turn < turns; ++turn) device.copy(operation(turn).keys.codes, caches_.data(), shape.cache_bytes());
 }
 
 Attention AttentionProblem::operation(int turn) const {
@@ -65,9 +65,9 @@ Attention AttentionProblem::operation(int turn) const {
           .capacity = shape_.capacity(),
           .qkv = inputs_.data(),
           .rotation = rotation_.data(),
-          .keys = keys,
-          .values = keys + shape_.cache_values(),
-          .cursor = cursor_.data(),
+          .keys = {keys},
+          .values = {keys + shape_.cache_values()},
+          .cursors = cursors_.data(),
           .out = outputs_.data() + shape_.out_values() * turn};
 }
 
@@ -76,7 +76,7 @@ Vector AttentionProblem::input_head(int sequence, int position, int head) const 
       input_source_.row(int64_t{sequence} * shape_.pass().positions + position - shape_.cached());
   Vector values(shape_.head_dim);
   for (int i = 0; i < shape_.head_dim; ++i) values[i] = token.value(head * shape_.head_dim + i);
-  return values;
+  return in_bf16(std::move(values));
 }
 
 Vector AttentionProblem::rotated(Vector head, int position) const {

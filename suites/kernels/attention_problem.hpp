@@ -54,9 +54,9 @@ class AttentionProblem {
   Synthetic input_source_;  // a row a token
   Synthetic cache_source_;  // a row for each position of each head: all keys, then all values
   std::vector<float> angles_;
-  Array<float> inputs_;
+  Array<Bf16Bits> inputs_;
   Array<float> rotation_;
-  Array<Cursor> cursor_;
+  Array<Cursor> cursors_;
   Array<Bf16Bits> caches_;   // [turn][keys, values]
   Array<Bf16Bits> outputs_;  // [turn]
 };

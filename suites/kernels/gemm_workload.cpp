@@ -167,7 +167,7 @@ constexpr double kLongSampleLaunches = 16;
 constexpr double kLongSampleFlops = 2e13;
 constexpr double kRaceSeconds = 0.35;
 constexpr double kLeastGainOverLoop = 1.03;  // a smaller lead may not outlast the race
-constexpr std::array kSchedules{Schedule::kLoop, Schedule::kStreams, Schedule::kBatched};
+constexpr std::array kSchedules{Schedule::kLoop, Schedule::kStreams, Schedule::kBatched, Schedule::kExperts};
 
 /// Hopper keeps 14 bits of FP8 partial sums over 128 products. Those errors add at random, so their bound is relative
 /// to the root of the sum of squared products.
@@ -346,6 +346,7 @@ class GemmWorkload final : public Replay {
     if (job_.grouped) {
       record.metrics["on_streams"] = kSchedules.at(way_) == Schedule::kStreams ? 1 : 0;
       record.metrics["batched"] = kSchedules.at(way_) == Schedule::kBatched ? 1 : 0;
+      record.metrics["expert_kernel"] = kSchedules.at(way_) == Schedule::kExperts ? 1 : 0;
     } else {
       record.metrics["candidate"] = way_;
       record.metrics["candidates"] = ways_;

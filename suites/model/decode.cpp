@@ -52,6 +52,7 @@ struct ArmCase {
                           {"precision", arm.precision.name()},
                           {"fp8_head", arm.fp8_head},
                           {"w8a8", arm.fp8_activations},
+                          {"fp8_kv", arm.fp8_kv},
                           {"nccl", arm.nccl},
                           {"fp8_activations", decodes ? arm.fp8_activations : arm.precision == kFp8},
                           {"batch", batch},

@@ -35,6 +35,17 @@ class Decode(LaunchTest):
         ]:
             self.assertIn(text, process.stdout)
 
+    def test_an_fp8_cache_has_its_own_name_less_memory_and_an_error(self):
+        flags = ["--model", "tiny-dense", "--batch", "70", "--context", "5"]
+        process, run = self.measure("decode", *flags, "--arms", "tp1:bf16,tp1:bf16+fp8-kv,tp2:fp8+fp8-kv+w8a8")
+        self.assertEqual({record["status"] for record in run["results"]}, {"ok"})
+        wide, narrow = (records(run, "decode/tiny-dense/tp1-bf16/b70-c5" + suffix)[0] for suffix in ("", "/fp8-kv"))
+        self.assertLess(narrow["metrics"]["memory_bytes"], wide["metrics"]["memory_bytes"])
+        self.assertTrue(0 < narrow["metrics"]["logit_error"] < 0.1)
+        self.assertEqual((wide["params"]["fp8_kv"], narrow["params"]["fp8_kv"]), (False, True))
+        self.assertTrue(records(run, "prefill/tiny-dense/tp2-fp8/b70-c5/w8a8/fp8-kv"))
+        self.assertIn("TP1 BF16 FP8-KV", process.stdout)
+
     def test_an_arm_that_does_not_fit_is_reported_while_the_others_run(self):
         config = json.loads((CHECKPOINTS / "qwen3/config.json").read_text())
         wide = {"num_attention_heads": 512, "num_key_value_heads": 512, "head_dim": 16, "num_hidden_layers": 2}
@@ -129,6 +140,22 @@ class Model(LaunchTest):
         text = self.launch("model", "llama-3.1-70b", "--batch", "8", "--context", "8064").stdout
         self.assertRegex(text, r"tp1:bf16 +139 GB +141 GB +21.5 GB")
         self.assertRegex(text, r"TP degrees +1, 2, 4, 8")
+
+    def arm(self, *flags):
+        return json.loads(self.launch("model", "gpt-oss-20b", "--json", "--context", "32000", *flags).stdout)["arms"][0]
+
+    def test_sliding_windows_keep_only_their_window(self):
+        # Half of the 24 layers see 128 positions. Each keeps keys and values for 8 heads of 64.
+        positions = 64 * 12 * (32128 + 128)
+        for arm, width in (("tp1:mxfp4", 2), ("tp1:mxfp4+fp8-kv", 1)):
+            self.assertEqual(self.arm("--arms", arm, "--batch", "64")["cache_bytes"], positions * 2 * 8 * 64 * width)
+
+    def test_the_largest_batch_fits_and_one_more_does_not(self):
+        for memory, size in (("80GB", 80e9), ("24 GiB", 24 * 2**30)):
+            largest = self.arm("--arms", "tp1:mxfp4", "--gpu-memory", memory)["largest_batch"]
+            needs = [self.arm("--arms", "tp1:mxfp4", "--batch", batch) for batch in (str(largest), str(largest + 1))]
+            self.assertEqual([arm["prefill_bytes"] <= size for arm in needs], [True, False])
+        self.assertEqual(self.arm("--arms", "tp1:bf16", "--gpu-memory", "24GB")["largest_batch"], 0)
 
     def test_a_design_that_is_not_modelled_is_refused_by_name(self):
         (self.folder / "config.json").write_text('{"model_type": "deepseek_v3", "kv_lora_rank": 512}')

@@ -149,6 +149,15 @@ class WithTorch(PeerTest):
         self.assertIn("Geometric mean speedup over 4 cases", text)
         self.assertRegex(text, r"peak memory(.*\n)+stack/train/3x32x4")
 
+    def test_attention_is_checked_and_compared_under_our_names(self):
+        self.measure("run", "--suite", "attention", ranks=None)
+        process = self.peer(self.out, "--filter", "^attention", python=[PYTHON])
+        self.assertEqual(process.returncode, 0, process.stdout + process.stderr)
+        self.assertIn("Geometric mean speedup over 4 cases", self.launch("compare", "peer", self.out).stdout)
+        shutil.rmtree(self.folder / "peer")
+        self.peer(self.out, "--filter", "^attention", "--inject", "corrupt", python=[PYTHON])
+        self.assertEqual([record["status"] for record in self.written()["results"]], ["wrong"] * 4)
+
     def test_every_check_catches_the_drill(self):
         shutil.copy(CHECKPOINTS / "gpt-oss/config.json", self.folder / "mine.json")
         options = ["--mode", "eager", "--tokenizer", self.make_tokenizer(), "--inject", "corrupt"]

@@ -46,12 +46,13 @@ class FilledDecoder : public Decoder {
     StepTrace eager = forced_step(communicator, 0);
     for (int i = 1; i < steps; ++i) eager = trace_step(communicator);
     const Launch step = record_step(communicator);
+    state().fill_with_synthetic_prompts();  // since the steps have overwritten what a ring held
     set_synthetic_input(spec().context);
     for (int i = 0; i < steps; ++i) step();
     StepTrace recorded;
     read_results(recorded);
     return recorded.logits == eager.logits && recorded.next_tokens == eager.next_tokens &&
-           recorded.next_position == spec().context + steps;
+           recorded.next_positions == std::vector(spec().batch, spec().context + steps);
   }
 };
 

@@ -16,14 +16,15 @@ namespace rankbench {
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (GetParam() == "cuda") {
+    const Kernels kernels = GetParam().starts_with("portable") ? Kernels::kPortable : Kernels::kFastest;
+    if (GetParam().ends_with("cuda")) {
       const GpuSurvey survey = survey_gpus();
       if (survey.uuids.empty()) GTEST_SKIP() << survey.why_none;
-      device_ = open_gpu(Group::world().rank() % static_cast<int>(survey.uuids.size()));
+      device_ = open_gpu(Group::world().rank() % static_cast<int>(survey.uuids.size()), kernels);
     } else {
       // Three threads divide few sizes evenly.
       const int threads = GetParam() == "cpu" && Group::world().size() == 1 ? 3 : 1;
-      device_ = open_cpu(threads, GetParam() == "cpu" ? CpuKernels::kFastest : CpuKernels::kPortable);
+      device_ = open_cpu(threads, kernels);
     }
   }
 
@@ -53,6 +54,10 @@ inline std::string device_name(const testing::TestParamInfo<std::string>& info) 
 
 #define ON_EVERY_DEVICE(Suite) \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "portable", "cuda"), device_name)
+
+/// For operations that have kernels with and without `wgmma`.
+#define ON_EVERY_DEVICE_AND_WITHOUT_WGMMA(Suite) \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "portable", "cuda", "portable_cuda"), device_name)
 
 #define ON_CPU_AND_CUDA(Suite) INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "cuda"), device_name)
 

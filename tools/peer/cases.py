@@ -25,7 +25,7 @@ class Case:
 def is_comparable(record: Record) -> bool:
     in_bf16 = record["suite"] in ("prefill", "decode", "train") and record["params"]["arm"] == "tp1:bf16"
     is_ours = record["provider"] == "native" and record["status"] == "ok"
-    return bool(is_ours and (in_bf16 or record["suite"] == "stack"))
+    return bool(is_ours and (in_bf16 or record["suite"] in ("attention", "stack")))
 
 
 def describe_model(rankbench: str, name_or_path: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from peer import language_model, model_training, stack, tokenizer
+from peer import attention, language_model, model_training, stack, tokenizer
 from peer.bench import Bench
 from peer.cases import Case
 from peer.run_file import Record
@@ -19,6 +19,7 @@ SUITES = {
     "prefill": language_model.measure_prefill,
     "decode": language_model.measure_decode,
     "train": model_training.measure,
+    "attention": attention.measure,
     "stack": stack.measure,
     "tokenizer": tokenizer.measure,
 }

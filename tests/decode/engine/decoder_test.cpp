@@ -32,7 +32,10 @@ TEST_P(DecoderTest, EveryStageOfAStepMatchesFp64) {
                                               {"tp4:mxfp4+fp8-head", 17, 1},
                                               {"tp8:fp8+w8a8", 40, 1},
                                               {"tp2:fp8", 40, 3},
-                                              {"tp4:bf16", 5, 64}}) {
+                                              {"tp2:fp8+w8a8+fp8-kv", 40, 3},
+                                              {"tp1:bf16+fp8-kv", 300, 1},
+                                              {"tp4:bf16", 5, 64},
+                                              {"tp8:fp8+w8a8", 20, kMostBatch}}) {
       const DecodeSpec spec = spec_of(name, arm, context, batch);
       if (spec.arm.fp8_activations && !multiplies_fp8()) continue;
       const FilledDecoder decoder(device(), spec);
@@ -44,6 +47,7 @@ TEST_P(DecoderTest, EveryStageOfAStepMatchesFp64) {
 TEST_P(DecoderTest, EveryStageOfAPrefillMatchesFp64) {
   for (const auto& [name, arm, context, batch, pass_tokens] : {std::tuple{"tiny-moe", "tp2:fp8", 300, 1, kPassTokens},
                                                                {"tiny-moe", "tp4:mxfp4", 7, 5, 16},
+                                                               {"tiny-moe", "tp2:bf16+fp8-kv", 47, 2, 30},
                                                                {"tiny-dense", "tp2:bf16", 170, 2, 100},
                                                                {"tiny-dense", "tp4:fp8", 17, 1, 16}}) {
     DecodeSpec spec = spec_of(name, arm, context, batch);
@@ -67,6 +71,7 @@ TEST_P(DecoderTest, EveryPrecisionHoldsTheSameModel) {
   // Unrelated models would be 1.4 apart; E4M3 rounds each weight by about 2.7%, and E2M1 by 12%.
   for (const auto& [arm, batch, least, most] : {std::tuple{"tp1:fp8", 1, 0.02, 0.15},
                                                 {"tp1:fp8+w8a8", 1, 0.02, 0.15},
+                                                {"tp1:bf16+fp8-kv", 1, 0.003, 0.05},
                                                 {"tp1:mxfp4", 1, 0.1, 0.4},
                                                 {"tp1:bf16+fp8-head", 1, 0.02, 0.04},
                                                 {"tp1:bf16", 5, 0.0, kLogitBound}}) {
@@ -118,7 +123,7 @@ TEST_P(DecoderTest, TheRunTimeCheckCatchesDamageToAnyStage) {
       {"embedding", [](StepTrace& trace) { trace.tokens[0].id ^= 1; }},
       {"QKV", [](StepTrace& trace) { trace.tokens[1].blocks[6].buffers["qkv"][0] = NAN; }},
       {"attention", [](StepTrace& trace) { trace.tokens[0].blocks[0].buffers["attended"][70] += 0.2; }},
-      {"cached key", [](StepTrace& trace) { trace.tokens[0].position = 39; }},
+      {"cached key", [](StepTrace& trace) { trace.next_positions[0] = 1 + (trace.tokens[0].position = 39); }},
       {"all-reduce", [](StepTrace& trace) { trace.tokens[1].blocks[1].after[5] += 0.5; }},
       {"after the MLP",
        [](StepTrace& trace) {
@@ -131,7 +136,7 @@ TEST_P(DecoderTest, TheRunTimeCheckCatchesDamageToAnyStage) {
       {"logit", [](StepTrace& trace) { trace.logits.back() += 0.01F; }},
       {"logit", [](StepTrace& trace) { trace.logits[1001] = NAN; }},
       {"fed back", [](StepTrace& trace) { trace.next_tokens[1] ^= 1; }},
-      {"position", [](StepTrace& trace) { --trace.next_position; }}};
+      {"position", [](StepTrace& trace) { --trace.next_positions[1]; }}};
   for (const auto& [stage, damage] : damages) {
     StepTrace trace = right;
     damage(trace);
@@ -151,8 +156,18 @@ TEST_P(DecoderTest, TheRunTimeCheckCoversAKindOfLayerThatIsOnlyInTheMiddle) {
   EXPECT_TRUE(mentions(check(decoder, trace).worst, "layer 2's"));
 }
 
+TEST_P(DecoderTest, TheRunTimeCheckCoversTokensWhoseWindowAPromptOverwrote) {
+  DecodeSpec spec = spec_of("tiny-moe", "tp1:bf16", 100);
+  spec.pass_tokens = 60;
+  const Decoder decoder(device(), spec);
+  StepTrace trace = Prefill(decoder).trace(alone());
+  EXPECT_TRUE(passes(check(decoder, trace)));
+  trace.tokens[0].blocks[0].buffers["attended"][70] += 0.5;
+  EXPECT_TRUE(mentions(check(decoder, trace).worst, "layer 0's attention (sequence 0, position 60)"));
+}
+
 TEST_P(DecoderTest, TakesNoMoreMemoryThanItAsksFor) {
-  for (const char* arm : {"tp1:bf16", "tp4:fp8", "tp4:mxfp4"}) {
+  for (const char* arm : {"tp1:bf16", "tp4:fp8", "tp4:mxfp4", "tp2:fp8+fp8-kv"}) {
     const DecodeSpec spec = spec_of("tiny-moe", arm, 40, 2);
     const Decoder decoder(device(), spec);
     int64_t taken = 0;

@@ -34,7 +34,8 @@ TEST(Links, InterpolateAndNeverGuess) {
 }
 
 TEST(Links, APairIsALatencyAndABusBandwidth) {
-  for (const char* text : {"5us,200GB/s", "5 US, 0.2 TB/s", "5e-6,2e11", "0.005ms,200000mb/s"}) {
+  for (const char* text : {"5us,200GB/s", "5 US, 0.2 TB/s", "5e-6,2e11", "5000ns,2e11B/s", "5µs,200GB/s",
+                           "5e-3ms,200GB/s", "0.005ms,200000mb/s"}) {
     EXPECT_NEAR(one_call(find_link(text), 4, 1'000'000).value_or(0), 5e-6 + 1.5e6 / 2e11, 1e-15) << text;
   }
   for (const char* text : {"5,200", "5us,", "-1us,1GB/s", "5us,1GB/s,2", "nan,inf", "5us,400Gb/s"}) {

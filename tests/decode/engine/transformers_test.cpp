@@ -14,7 +14,11 @@ struct Reading {
   int batch;
   int prompt;  // positions that go through prefill; the rest are decoded
   int pass_tokens = kPassTokens;
+  int lag = 0;  // steps that the second sequence starts after the first
 };
+
+/// E4M3 rounds each key and value by about 2.7%, and the fixtures' attention is sharp.
+constexpr double kFp8CacheBound = 0.1;
 
 class TransformersTest : public DeviceTest {
  protected:
@@ -29,13 +33,13 @@ class TransformersTest : public DeviceTest {
     const Decoder decoder(device(), spec);
 
     double largest = 0;
-    const auto compare = [&](const Launch& launch, int position) {
+    const auto compare = [&](const Launch& launch, const std::vector<int>& positions) {
       launch();
       StepTrace trace;
       decoder.read_results(trace);
       for (int sequence = 0; sequence < spec.batch; ++sequence) {
-        const double error =
-            relative_distance(widen(gather_logits(spec, world_, trace, sequence)), known.logits[sequence][position]);
+        const double error = relative_distance(widen(gather_logits(spec, world_, trace, sequence)),
+                                               known.logits[sequence][positions[sequence]]);
         largest = std::isnan(error) ? INFINITY : std::max(largest, error);
       }
     };
@@ -43,13 +47,18 @@ class TransformersTest : public DeviceTest {
     for (int sequence = 0; sequence < spec.batch; ++sequence) {
       prompts.insert(prompts.end(), known.tokens[sequence].begin(), known.tokens[sequence].begin() + reading.prompt);
     }
-    if (reading.prompt > 0) compare(Prefill(decoder, prompts).run(*communicator_), reading.prompt - 1);
+    if (reading.prompt > 0)
+      compare(Prefill(decoder, prompts).run(*communicator_), std::vector(spec.batch, reading.prompt - 1));
     const Launch step = decoder.record_step(*communicator_);
     for (int position = reading.prompt; position < spec.capacity; ++position) {
       std::vector<int32_t> tokens(spec.batch);
-      for (int sequence = 0; sequence < spec.batch; ++sequence) tokens[sequence] = known.tokens[sequence][position];
-      decoder.set_input(tokens, position);
-      compare(step, position);
+      std::vector<int> positions(spec.batch);
+      for (int sequence = 0; sequence < spec.batch; ++sequence) {
+        positions[sequence] = std::max(reading.prompt, position - sequence * reading.lag);
+        tokens[sequence] = known.tokens[sequence][positions[sequence]];
+      }
+      decoder.set_input(tokens, positions);
+      compare(step, positions);
     }
     return largest;
   }
@@ -80,7 +89,7 @@ class TransformersTest : public DeviceTest {
 
 // The windows are 6 positions, and sequences have 20.
 TEST_P(TransformersTest, EveryFamilyGivesTheSameLogits) {
-  expect_equal_logits({{1, 9}, {1, 0}, {2, 3}, {2, 20}, {2, 11, 4}});
+  expect_equal_logits({{1, 9}, {1, 0}, {2, 3}, {2, 20}, {2, 11, 4}, {2, 2, kPassTokens, 5}});
 }
 
 TEST_P(TransformersTest, AnFp8ArmIsCloseThroughItsPrefill) {
@@ -88,6 +97,14 @@ TEST_P(TransformersTest, AnFp8ArmIsCloseThroughItsPrefill) {
   const double error = largest_error("qwen3", "fp8", {2, 20});
   EXPECT_GT(error, kLogitBound);
   EXPECT_LT(error, 0.2);
+}
+
+TEST_P(TransformersTest, AnFp8CacheIsCloseThroughPrefillAndDecode) {
+  for (const char* name : {"llama", "mistral", "qwen2", "qwen3", "phi3"}) {
+    const double error = largest_error(name, "bf16+fp8-kv", {2, 11, 4, 3});
+    EXPECT_GT(error, largest_error(name, "bf16", {2, 11, 4, 3})) << name;
+    EXPECT_LT(error, kFp8CacheBound) << name;
+  }
 }
 
 TEST_P(TransformersTest, ASequenceIsRefusedOnceItsQueriesWouldBeScaled) {

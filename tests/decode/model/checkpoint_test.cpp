@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "decode/blocks/step_check.hpp"
+#include "decode/model/stored_tensors.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/scratch_folder.hpp"
@@ -29,6 +30,16 @@ class Copy : public ScratchFolder {
     edit(header);
     const std::string text = header.dump();
     write(kFile, to_bytes(std::vector<uint64_t>{text.size()}) + text + bytes.substr(sizeof length + length));
+  }
+
+  void add_floats(const std::string& name, const std::vector<float>& values) const {
+    edit_header([&](Json& header) {
+      size_t end = 0;
+      for (const Json& tensor : header)
+        end = tensor.contains("data_offsets") ? std::max<size_t>(end, tensor["data_offsets"][1]) : end;
+      header[name] = {{"dtype", "F32"}, {"shape", {values.size()}}, {"data_offsets", {end, end + 4 * values.size()}}};
+    });
+    write(kFile, read(kFile) + to_bytes(values));
   }
 
   [[nodiscard]] std::string refusal() const {
@@ -169,6 +180,46 @@ TEST(Checkpoint, BlockScalesMayHaveFourAxes) {
   });
   EXPECT_GT(scales, 0);
   EXPECT_EQ(stored_row(copy, qkv), plain);
+}
+
+TEST(Checkpoint, GivesTheKvCachesScalesUnderEachOfTheirNames) {
+  for (const auto& [leaf, of_keys, of_values] : {std::tuple{"k_scale", 0.5F, 1.0F},
+                                                 {"v_proj.v_scale", 1.0F, 0.5F},
+                                                 {"attn.k_scale", 0.5F, 1.0F},
+                                                 {"v_proj.output_scale", 1.0F, 0.5F},
+                                                 {"kv_scale", 0.5F, 0.5F}}) {
+    const Copy copy("llama");
+    copy.add_floats(std::string("model.layers.1.self_attn.") + leaf, {0.25F, 0.5F});
+    const Model model = find_model(copy.path());
+    EXPECT_EQ(find_cache_scale(model, 1, false), of_keys) << leaf;
+    EXPECT_EQ(find_cache_scale(model, 1, true), of_values) << leaf;
+    EXPECT_EQ(find_cache_scale(model, 0, false), 1) << leaf;
+  }
+  for (const float scale : {0.0F, -1.0F, NAN, INFINITY}) {
+    const Copy copy("llama");
+    copy.add_floats("model.layers.0.self_attn.k_scale", {scale});
+    EXPECT_TRUE(mentions(refusal_of([&] { blocks_of(TensorMaker(spec_of(copy.path(), "tp1:bf16+fp8-kv", 1))); }),
+                         "self_attn.k_scale in model.safetensors is not a positive number"));
+  }
+}
+
+TEST(Checkpoint, AnFp8CacheHoldsItsValuesOverTheirScale) {
+  const Copy copy("llama");
+  copy.add_floats("model.layers.0.self_attn.k_scale", {0.125F});
+  copy.add_floats("model.layers.0.self_attn.v_scale", {0.03F});
+  const std::unique_ptr<Device> cpu = open_cpu(1);
+  const auto first_head = [&](const char* arm, bool of_values) {
+    const FilledDecoder decoder(*cpu, spec_of(copy.path(), arm, 0));
+    static_cast<void>(decoder.forced_step(*open_disconnected(*cpu), 0));
+    const uint8_t* codes = decoder.state().states.data() + (of_values ? decoder.state().state_offsets[1] / 2 : 0);
+    return reference::decode_row(decoder.spec().arm.cache_precision(), codes, decoder.spec().model.head_dim);
+  };
+  for (const bool of_values : {false, true}) {
+    const auto scaled = [&](double code) { return code * (of_values ? 0.03 : 0.125); };
+    EXPECT_LT(
+        relative_distance(each_of(first_head("tp1:bf16+fp8-kv", of_values), scaled), first_head("tp1:bf16", of_values)),
+        0x1p-4);
+  }
 }
 
 TEST(Checkpoint, PackedWeightsAreRefusedAsSuchAndTheirConfigStillWorks) {

@@ -26,6 +26,15 @@ TEST(Presets, ATiedHeadTakesMemoryOnlyInAnotherPrecision) {
   EXPECT_EQ(footprint("llama-3.2-1b", "tp1:bf16+fp8-head").weight_bytes, 2 * 1'235'814'400L + 128'256L * (2048 + 4));
 }
 
+TEST(Presets, CacheOnlyTheWindowOfASlidingLayer) {
+  constexpr int64_t kPositions = 12 * (32'000 + kTestSteps) + 12 * 128;
+  const DecodeSpec spec = spec_of("gpt-oss-20b", "tp1:mxfp4", 32'000, 64);
+  EXPECT_EQ(footprint_of(spec).cache_bytes, 64 * kPositions * 8 * 64 * 2 * 2);
+  EXPECT_LT(bytes_needed(spec, Phase::kDecode, true), 66e9);
+  EXPECT_EQ(footprint_of(spec_of("gpt-oss-20b", "tp1:mxfp4+fp8-kv", 32'000, 64)).cache_bytes,
+            64 * kPositions * 8 * 64 * 2);
+}
+
 TEST(Shards, RefuseADegreeThatDoesNotDivideTheModel) {
   EXPECT_TRUE(mentions(refusal_of([] { spec_of("GPT-OSS-20B", "tp3:bf16", 0); }),
                        "the degrees that do are 1, 2, 4, 8, 16, 32, 64"));
@@ -86,7 +95,7 @@ TEST(Arms, DefaultsThatAFlagMakesAlikeCountOnce) {
   EXPECT_EQ(default_arms(true, false, false), parse_arms("tp1:fp8,tp1:fp8+w8a8,tp2:bf16,tp2:bf16+nccl"));
   EXPECT_EQ(default_arms(true, true, true), parse_arms("tp1:fp8+w8a8+fp8-head,tp2:bf16,tp2:bf16+nccl"));
   EXPECT_EQ(default_arms(false, false, false), parse_arms("tp1:fp8,tp2:bf16"));
-  EXPECT_EQ(parse_arms("tp2:fp8+NCCL+w8a8").front().name(), "tp2:fp8+w8a8+nccl");
+  EXPECT_EQ(parse_arms("tp2:fp8+NCCL+FP8-KV+w8a8").front().name(), "tp2:fp8+w8a8+fp8-kv+nccl");
   EXPECT_TRUE(mentions(refusal_of([] { parse_arms("tp1:fp8+nccl"); }), "TP1 has none"));
 }
 

@@ -1,5 +1,5 @@
 #include "kernels/attention/attention.hpp"
-#include "kernels/formats/reference.hpp"
+#include "kernels/attention/reference.hpp"
 #include "kernels/tokens/tokens.hpp"
 #include "tests/support/device_test.hpp"
 
@@ -12,9 +12,10 @@ struct AttentionCase {
   int dim;
   int window;
   bool sinks;
-  int position;  // of the pass's first token
+  int position;  // of the first sequence's first token
   PassShape pass{};
   bool normed = false;
+  int stagger = 0;  // how much further each later sequence is
 };
 
 using Vector = std::vector<double>;
@@ -52,64 +53,139 @@ Vector attend(Vector query, const Vector& keys, const Vector& values, int64_t fi
   return sum;
 }
 
+/// A cache on the device, and beside it every position that was ever put there: [sequence][kv head][position].
+class TestCache {
+ public:
+  TestCache(Device& device, uint64_t key, const Attention& op, int sequences, bool in_fp8, float scale)
+      : memory_(device, int64_t{sequences} * op.kv_heads * op.slots() * op.head_dim * (in_fp8 ? 1 : 2)),
+        cache{memory_.data(), in_fp8, in_fp8 ? scale : 1},
+        history(int64_t{sequences} * op.kv_heads * op.capacity * op.head_dim) {
+    std::vector<uint8_t> bytes(memory_.size(), 0xFF);
+    const KvCache on_host{bytes.data(), in_fp8, cache.scale};
+    const SyntheticRow random = Synthetic{key, std::ssize(history), 1}.row(0);
+    for (const Cursor& cursor : std::span(op.cursors, op.pass.sequences)) {
+      for (int i = 0; i < cursor.position * op.kv_heads * op.head_dim; ++i) {
+        const int column = i % op.head_dim;
+        const int head = i / op.head_dim % op.kv_heads;
+        const int position = i / op.head_dim / op.kv_heads;
+        const int at = ((cursor.sequence * op.kv_heads + head) * op.capacity + position) * op.head_dim + column;
+        const float code = cache.encode(round_to_bf16(random.value(at)));
+        on_host.store(op.cache_offset(cursor.sequence, head, position) + column, code);
+        history[at] = double{code} * cache.scale;
+      }
+    }
+    before_ = bytes;
+    restore();
+  }
+
+  void restore() const { memory_.upload(before_); }
+
+  /// Whether the first sequence, which no pass has, is as it was.
+  [[nodiscard]] bool spares_others(int sequences) const {
+    return std::ranges::equal(memory_.download(0, memory_.size() / sequences),
+                              std::span(before_).first(before_.size() / sequences));
+  }
+
+ private:
+  Array<uint8_t> memory_;
+  std::vector<uint8_t> before_;
+
+ public:
+  KvCache cache;
+  Vector history;
+};
+
 class AttentionTest : public DeviceTest {
  protected:
-  /// The pass starts at the cache's second sequence, and what lies beyond it in the cache is NaN.
   void expect_right(const AttentionCase& item) {
-    const auto [heads, kv_heads, dim, window, has_sinks, origin, pass, normed] = item;
-    SCOPED_TRACE(testing::Message() << heads << " heads of " << dim << ", window " << window << ", position " << origin
-                                    << ", " << pass.sequences << " x " << pass.positions);
-    const int capacity = origin + pass.positions + 2;
-    const int cached_heads = (pass.sequences + 1) * kv_heads;
-    const Array<float> qkv = random_floats(1, pass.tokens() * (heads + 2 * kv_heads) * dim);
-    const Array<float> rotation = random_floats(2, capacity * dim, 0.7F);
-    const Array<Bf16Bits> sinks = random_bf16(3, heads, 1, 3);
-    const Array<Bf16Bits> keys = random_bf16(4, cached_heads * capacity * dim);
-    const Array<Bf16Bits> values = random_bf16(5, cached_heads * capacity * dim);
-    for (int head = 0; head < cached_heads; ++head) {
-      for (const auto* cache : {&keys, &values})
-        cache->upload(std::vector<Bf16Bits>((capacity - origin) * dim, 0xFFFF), (head * capacity + origin) * dim);
+    for (const bool in_fp8 : {false, true}) {
+      EXPECT_TRUE(passes(check(item, in_fp8)))
+          << item.heads << " heads of " << item.dim << ", window " << item.window << ", position " << item.position
+          << ", " << item.pass.sequences << " x " << item.pass.positions << (in_fp8 ? ", FP8" : "");
     }
+  }
+
+ private:
+  /// The pass has the cache's sequences backwards and leaves out the first. What was never put in the cache is NaN.
+  Check check(const AttentionCase& item, bool in_fp8) {
+    const PassShape pass = item.pass;
+    const int dim = item.dim;
+    const int all_heads = item.heads + 2 * item.kv_heads;
+    std::vector<Cursor> cursors(pass.sequences);
+    for (int i = 0; i < pass.sequences; ++i) cursors[i] = {pass.sequences - i, item.position + i * item.stagger};
+    const int capacity = cursors.back().position + pass.positions + (item.normed ? 0 : 200);
+    const Array<Bf16Bits> qkv = random_bf16(1, pass.tokens() * all_heads * dim);
+    const Array<float> rotation = random_floats(2, capacity * dim, 0.7F);
+    const Array<Bf16Bits> sinks = random_bf16(3, item.heads, 1, 3);
     const Array<Bf16Bits> gains = random_bf16(6, 2 * dim, 0.3F, 1);
-    const Array<Cursor> cursor(device(), std::vector{Cursor{1, origin}});
-    const Array<Bf16Bits> out(device(), int64_t{pass.tokens()} * heads * dim);
-    const Launch launch = device().prepare(
-        Attention{pass, heads, kv_heads, dim, capacity, window, qkv.data(), rotation.data(),
-                  normed ? gains.data() : nullptr, normed ? gains.data() + dim : nullptr, kEpsilon,
-                  has_sinks ? sinks.data() : nullptr, keys.data(), values.data(), cursor.data(), out.data()});
+    const Array<Cursor> device_cursors(device(), cursors);
+    const Array<Bf16Bits> out(device(), int64_t{pass.tokens()} * item.heads * dim);
+    Attention op{pass,
+                 item.heads,
+                 item.kv_heads,
+                 dim,
+                 capacity,
+                 item.window,
+                 qkv.data(),
+                 rotation.data(),
+                 item.normed ? gains.data() : nullptr,
+                 item.normed ? gains.data() + dim : nullptr,
+                 kEpsilon,
+                 item.sinks ? sinks.data() : nullptr,
+                 {},
+                 {},
+                 cursors.data(),
+                 out.data()};
+    TestCache keys(device(), 4, op, pass.sequences + 1, in_fp8, 0.03F);
+    TestCache values(device(), 5, op, pass.sequences + 1, in_fp8, 0.007F);  // so that some saturate
+    op.keys = keys.cache;
+    op.values = values.cache;
+    op.cursors = device_cursors.data();
+    const Launch launch = device().prepare(op);
     launch();
     out.fill_bytes(0xFF);
+    keys.restore();
+    values.restore();
     launch();  // which must find its scratch memory as the first did
 
     const Vector inputs = widen(qkv.download());
     const Vector outputs = widen(out.download());
-    const Vector cached_keys = widen(keys.download());
-    const Vector cached_values = widen(values.download());
-    const Vector query_gain = normed ? widen(gains.download(0, dim)) : Vector{};
-    const Vector key_gain = normed ? widen(gains.download(dim, dim)) : Vector{};
+    const Vector all_angles = widen(rotation.download());
+    const Vector query_gain = item.normed ? widen(gains.download(0, dim)) : Vector{};
+    const Vector key_gain = item.normed ? widen(gains.download(dim, dim)) : Vector{};
     const Vector sink_logits = widen(sinks.download());
+    const int group = item.heads / item.kv_heads;
     Comparison comparison("fp64", reference::kBf16Rounding);
-    for (int token = 0; token < pass.tokens(); ++token) {
-      const int position = origin + token % pass.positions;
-      const Vector angles = widen(rotation.download(position * dim, dim));
-      const auto input = [&, stride = heads + 2 * kv_heads, size = dim](int head) {
-        return slice(inputs, token * stride + head, size);
+    for (int index = 0; index < pass.tokens() * item.kv_heads; ++index) {
+      const int token = index / item.kv_heads;
+      const int kv = index % item.kv_heads;
+      const Cursor cursor = cursors[token / pass.positions];
+      const int position = cursor.position + token % pass.positions;
+      const int first_row = (cursor.sequence * item.kv_heads + kv) * capacity;
+      const Vector angles = slice(all_angles, position, dim);
+      const auto input = [&](int head) { return slice(inputs, token * all_heads + head, dim); };
+      const std::string where = "token " + std::to_string(token);
+      const auto append = [&](TestCache& to, const Vector& exact) {
+        Vector held = each_of(exact, [&](double value) { return reference::as_cached(to.cache, value); });
+        if (cursor.position + pass.positions - position <= op.slots()) {
+          held = reference::cached_positions(device(), op, to.cache, cursor.sequence, kv, position, position + 1);
+          comparison.add_vector(where + "'s cache", held, reference::as_cached(to.cache, exact, held));
+        }
+        std::ranges::copy(held, to.history.begin() + (first_row + position) * dim);
       };
-      for (int head = 0; head < heads; ++head) {
-        const int kv = head / (heads / kv_heads);
-        const int cache = ((1 + token / pass.positions) * kv_heads + kv) * capacity;
-        const std::string where = "token " + std::to_string(token) + ", head " + std::to_string(head);
-        comparison.add_vector(where + "'s key", slice(cached_keys, cache + position, dim),
-                              turn(input(heads + kv), key_gain, angles));
-        comparison.add_vector(where + "'s value", slice(cached_values, cache + position, dim),
-                              input(heads + kv_heads + kv));
-        const int first = window > 0 ? std::max(0, position + 1 - window) : 0;
-        comparison.add_vector(where, slice(outputs, token * heads + head, dim),
-                              attend(turn(input(head), query_gain, angles), cached_keys, cached_values, cache + first,
-                                     cache + position, has_sinks ? Vector{sink_logits[head]} : Vector{}));
+      append(keys, turn(input(item.heads + kv), key_gain, angles));
+      append(values, input(item.heads + item.kv_heads + kv));
+      const int first = item.window > 0 ? std::max(0, position + 1 - item.window) : 0;
+      for (int head = kv * group; head < (kv + 1) * group; ++head) {
+        comparison.add_vector(
+            where + ", head " + std::to_string(head), slice(outputs, token * item.heads + head, dim),
+            attend(turn(input(head), query_gain, angles), keys.history, values.history, first_row + first,
+                   first_row + position, item.sinks ? Vector{sink_logits[head]} : Vector{}));
       }
     }
-    EXPECT_TRUE(passes(comparison.result()));
+    comparison.require(keys.spares_others(pass.sequences + 1) && values.spares_others(pass.sequences + 1),
+                       "another sequence's cache changed");
+    return comparison.result();
   }
 };
 
@@ -125,6 +201,19 @@ TEST_P(AttentionTest, MatchesFp64ForAnyGroupSizeBatchAndLongContexts) {
   expect_right({22, 2, 128, 0, true, 170, {3, 1}});
   expect_right({2, 2, 32, 1, true, 9});
   expect_right({2, 1, 64, 0, true, 9000});
+}
+
+TEST_P(AttentionTest, EachSequenceHasItsOwnPosition) {
+  expect_right({4, 2, 128, 0, false, 0, {5, 1}, true, 333});
+  expect_right({8, 1, 64, 40, true, 3, {140, 1}, false, 1});
+  expect_right({2, 1, 64, 0, true, 0, {3, 20}, false, 77});
+}
+
+TEST_P(AttentionTest, PromptsGoOnFromACacheAndOverwriteARing) {
+  expect_right({2, 1, 128, 0, false, 300, {1, 400}});
+  expect_right({1, 1, 128, 300, true, 450, {1, 520}, true});
+  expect_right({2, 2, 64, 128, true, 50, {1, 257}});
+  expect_right({1, 1, 64, 1, false, 7, {1, 129}});
 }
 
 TEST_P(AttentionTest, PromptsMatchFp64) {
@@ -146,13 +235,13 @@ TEST_P(AttentionTest, ArgmaxFeedsBackEachSequencesFirstBestTokenAndItsEmbedding)
     for (const int token : {best[sequence], kTokens - 1}) logits.upload({-2}, sequence * kTokens + token);
   }
   const Array<uint64_t> candidates(device(), std::vector<uint64_t>(2 * kSequences * kCandidatesPerShard));
-  const Array<Cursor> cursor(device(), std::vector{Cursor{0, 7}});
+  const Array<Cursor> cursors(device(), std::vector<Cursor>{{0, 7}, {1, 0}, {2, 90}});
   const Array<int32_t> tokens(device(), kSequences);
   const Array<Bf16Bits> stream(device(), kSequences * kHidden);
   device().run(
       ProposeTokens{logits.data(), kSequences, kTokens, kFirstToken, candidates.data() + candidates.size() / 2});
-  device().run(AdvanceTokens{candidates.data(), 2, kSequences, tokens.data(), cursor.data()});
-  EXPECT_EQ(cursor.download()[0].position, 8);
+  device().run(AdvanceTokens{candidates.data(), 2, kSequences, tokens.data(), cursors.data()});
+  EXPECT_EQ(each_of(cursors.download(), &Cursor::position), (std::vector{8, 1, 91}));
   for (int sequence = 0; sequence < kSequences; ++sequence)
     ASSERT_EQ(tokens.download()[sequence], kFirstToken + best[sequence]);
   device().run(Embed{table.data(), kHidden, tokens.data(), kSequences, stream.data()});
@@ -162,7 +251,7 @@ TEST_P(AttentionTest, ArgmaxFeedsBackEachSequencesFirstBestTokenAndItsEmbedding)
   }
 }
 
-ON_EVERY_DEVICE(AttentionTest);
+ON_EVERY_DEVICE_AND_WITHOUT_WGMMA(AttentionTest);
 
 }  // namespace
 }  // namespace rankbench

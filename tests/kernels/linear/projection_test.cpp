@@ -79,9 +79,10 @@ class ProjectionTest : public DeviceTest {
     const Array<Bf16Bits> values = random_bf16(1, tokens * cols, deviation);
     const Array<Bf16Bits> gain = random_bf16(2, cols, 0.2F, 1);
     const Array<float> output(device(), int64_t{tokens} * rows + 1);
-    device().run(Project{matrix.weights,
-                         {values.data(), tokens, normed ? gain.data() : nullptr, kEpsilon, recipe.in_fp8},
-                         {.values = output.data()}});
+    device().run(
+        Project{matrix.weights,
+                {values.data(), tokens, normed ? gain.data() : nullptr, kEpsilon, recipe.in_fp8, tokens > kMostBatch},
+                {.values = output.data()}});
 
     const std::string what = fmt::format("{}{} {}x{}, {} tokens, row", recipe.format.name(),
                                          recipe.in_fp8 ? " W8A8" : "", rows, cols, tokens);
@@ -97,9 +98,8 @@ class ProjectionTest : public DeviceTest {
       const std::vector<reference::Dot> expected = reference::project({matrix.tensors.weights, {}}, 0, input, sampled);
       for (size_t i = 0; i < sampled.size(); ++i) {
         const double bias = biases[sampled[i]];
-        const double rounding =
-            (tokens > kMostStreamedTokens ? reference::kBf16Rounding * std::abs(expected[i].value) : 0) +
-            0x1p-23 * std::abs(bias);
+        const double rounding = (tokens > kMostBatch ? reference::kBf16Rounding * std::abs(expected[i].value) : 0) +
+                                0x1p-23 * std::abs(bias);
         comparison.add(what, sampled[i], actual[token * rows + sampled[i]], expected[i].value + bias,
                        expected[i].magnitude, rounding);
       }
@@ -132,14 +132,14 @@ class ProjectionTest : public DeviceTest {
                              down.weights,
                              activation,
                              router,
-                             {stream.data(), tokens, gain.data(), kEpsilon, recipe.in_fp8},
+                             {stream.data(), tokens, gain.data(), kEpsilon, recipe.in_fp8, tokens > kMostBatch},
                              activations.data(),
                              {.stream = stream.data(), .add_to_stream = true}});
 
     const std::string what =
         fmt::format("{}{} {} of {} x {} x {}, {} tokens: ", recipe.format.name(), recipe.in_fp8 ? " W8A8" : "",
                     router.top_k, router.experts, hidden, width, tokens);
-    Comparison comparison("fp64", reference::kBf16Rounding * (tokens > kMostStreamedTokens ? 2 : 1));
+    Comparison comparison("fp64", reference::kBf16Rounding * (tokens > kMostBatch ? 2 : 1));
     const auto all = [](int count) { return reference::sample_indices(count, count, 0); };
     for (const int64_t token : reference::sample_indices(tokens, 3, 0)) {
       const Vector scores = widen(logits.download(token * router.experts, router.experts));
@@ -173,7 +173,7 @@ class ProjectionTest : public DeviceTest {
 TEST_P(ProjectionTest, MatchesFp64OnRandomShapes) {
   uint64_t seed = 0;
   for (const Recipe recipe : recipes()) {
-    for (const int tokens : {1, 1, 1, 2, 9, 17, 33, 64, 65, 260}) {
+    for (const int tokens : {1, 1, 1, 2, 9, 17, 33, 64, 65, 260, 520}) {
       const auto draw = [&](int most) { return 1 + static_cast<int>(random_bits(++seed, 0) % most); };
       const int multiple = col_multiple(recipe.format);
       const int rows = tokens > 16 && tokens != 65 ? 128 + 8 * draw(20) : draw(400);
@@ -196,12 +196,23 @@ TEST_P(ProjectionTest, MatchesFp64OnExtremeShapes) {
   }
 }
 
+TEST_P(ProjectionTest, MatchesFp64WhereBlocksTakeSeveralTilesOrShareOne) {
+  const int scale = device().info().is_gpu() ? 20 : 1;
+  for (const Recipe recipe : recipes()) {
+    for (const int tokens : {2, 16, 31, 64, 128, 200}) {
+      EXPECT_TRUE(passes(check_project(recipe, 2001 * scale, 288, tokens, tokens % 2 == 0)));
+      EXPECT_TRUE(passes(check_project(recipe, 13 * scale, 17440, tokens, tokens % 2 == 0)));
+    }
+  }
+}
+
 TEST_P(ProjectionTest, RefillsItsRings) {
   for (const Recipe recipe : recipes()) {
     EXPECT_TRUE(passes(check_feed_forward(recipe, {14, 14}, 32, 32, 1)));
     EXPECT_TRUE(passes(check_feed_forward(recipe, {3, 2}, 32, 32, 20)));
   }
   EXPECT_TRUE(passes(check_project({kBf16}, 8, 384, 64 * 140, false)));
+  EXPECT_TRUE(passes(check_project({kBf16}, 13, 1800, 11, true)));
 }
 
 TEST_P(ProjectionTest, TakesInputsBeyondTheRangeOfFp16) {
@@ -215,7 +226,7 @@ TEST_P(ProjectionTest, TakesInputsBeyondTheRangeOfFp16) {
 
 TEST_P(ProjectionTest, FeedForwardMatchesFp64) {
   for (const Recipe recipe : recipes()) {
-    for (const int tokens : {1, 5, 40, 300}) {
+    for (const int tokens : {1, 5, 40, 100, 131, 300, 600}) {
       EXPECT_TRUE(passes(check_feed_forward(recipe, {}, 160, 96, tokens)));
       EXPECT_TRUE(passes(check_feed_forward(recipe, {5, 3, tokens != 5}, 160, 96, tokens)));
     }
@@ -223,7 +234,7 @@ TEST_P(ProjectionTest, FeedForwardMatchesFp64) {
 }
 
 TEST_P(ProjectionTest, FeedForwardTakesManyExpertsAndUnevenLoads) {
-  for (const int tokens : {1, 20}) {
+  for (const int tokens : {1, 16, 20, 128, 129}) {
     EXPECT_TRUE(passes(check_feed_forward({kFp8}, {100, 7, false}, 64, 48, tokens, 99)));
     EXPECT_TRUE(passes(check_feed_forward({kBf16}, {kMostModelExperts, kMostModelTopK}, 32, 24, tokens, 0)));
   }
@@ -235,7 +246,7 @@ TEST_P(ProjectionTest, FeedForwardTakesManyExpertsAndUnevenLoads) {
   EXPECT_TRUE(passes(check_feed_forward({kMxfp4}, {2, 2}, 160, 96, 300)));
 }
 
-ON_EVERY_DEVICE(ProjectionTest);
+ON_EVERY_DEVICE_AND_WITHOUT_WGMMA(ProjectionTest);
 
 TEST(Divisor, GivesTheCodesOfTrueDivisionForEveryBf16Value) {
   for (const int exponent : {1, 27, 35, 36, 50, 126, 127, 254}) {

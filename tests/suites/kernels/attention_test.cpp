@@ -22,7 +22,8 @@ TEST_P(AttentionCheck, MissesNoTileOfAContextOf32768) {
   EXPECT_TRUE(passes(check_after(shape, [](Attention&) {})));
   EXPECT_FALSE(passes(check_after(shape, [](Attention& op) { op.window = op.capacity - 16; })));
   EXPECT_FALSE(passes(check_after(shape, [&](Attention& op) {
-    device().fill(op.values + op.cache_offset(0, 0, 20000), 0, 16 * op.head_dim * int64_t{sizeof(Bf16Bits)});
+    device().fill(static_cast<Bf16Bits*>(op.values.codes) + op.cache_offset(0, 0, 20000), 0,
+                  16 * op.head_dim * int64_t{sizeof(Bf16Bits)});
   })));
 }
 
@@ -39,7 +40,7 @@ ON_CPU_AND_CUDA(AttentionCheck);
 
 TEST(AttentionWork, CountsTheCacheOnceAndOnlyThePositionsSeen) {
   const Work decode = AttentionShape{true, 8, 32, 8, 128, 32767}.work();
-  EXPECT_EQ(decode.bytes, (1 << 30) + 8 * 128 * (48 * 4 + 32 * 2));
+  EXPECT_EQ(decode.bytes, (1 << 30) + 8 * 128 * (48 * 2 + 32 * 2));
   EXPECT_EQ(decode.flops, int64_t{1} << 32);
   EXPECT_EQ((AttentionShape{false, 1, 1, 1, 64, 3}.work().flops), (1 + 2 + 3) * 2 * 2 * 64);
 }

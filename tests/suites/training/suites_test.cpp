@@ -130,8 +130,9 @@ TEST_P(PrecisionSuites, EveryGemmScheduleGivesTheSameExactSums) {
                          plain_tensor(operands.data() + (kGroups + group) * kArea, kSize, kSize),
                          out.data() + group * kArea});
   }
-  for (const Schedule schedule : {Schedule::kLoop, Schedule::kStreams, Schedule::kBatched}) {
+  for (const Schedule schedule : {Schedule::kLoop, Schedule::kStreams, Schedule::kBatched, Schedule::kExperts}) {
     if (schedule != Schedule::kLoop && !device().info().is_gpu()) continue;
+    if (schedule == Schedule::kExperts && device().info().details.at("compute_capability") != "9.0") continue;
     op.schedule = schedule;
     const Launch launch = device().record({device().prepare(op)});
     out.fill_bytes(0xFF);
@@ -139,8 +140,40 @@ TEST_P(PrecisionSuites, EveryGemmScheduleGivesTheSameExactSums) {
     EXPECT_EQ(widen(out.download()), expected);
   }
   std::swap(op.groups[1], op.groups[2]);
-  op.schedule = Schedule::kBatched;
-  EXPECT_THROW(device().prepare(op), Unsupported);
+  for (const Schedule schedule : {Schedule::kBatched, Schedule::kExperts}) {
+    op.schedule = schedule;
+    EXPECT_THROW(device().prepare(op), Unsupported);
+  }
+}
+
+TEST_P(PrecisionSuites, UnevenFp8GroupsGiveExactSumsUnderBothScales) {
+  if (!multiplies_fp8()) return;
+  constexpr int kCols = 144;
+  constexpr int kOutputs = 208;
+  constexpr int kTokens = 464;
+  std::vector<uint8_t> codes((kTokens + 3 * kOutputs) * kCols);
+  for (size_t i = 0; i < codes.size(); ++i) codes[i] = float_to_e4m3(static_cast<float>(random_bits(1, i) % 3) - 1);
+  const Array<uint8_t> operands(device(), codes);
+  const Array<float> scales(device(), std::vector<float>{0.25F, 0, 0, 0, 8});
+  const Array<Bf16Bits> out(device(), kTokens * kOutputs);
+  const bool is_hopper = device().info().is_gpu() && device().info().details.at("compute_capability") == "9.0";
+  GroupedGemm op{.schedule = is_hopper ? Schedule::kExperts : Schedule::kLoop};
+  std::vector<double> expected(kTokens * kOutputs);
+  int first = 0;
+  for (const int tokens : {16, 400, 48}) {
+    const int weights = kTokens + static_cast<int>(op.groups.size()) * kOutputs;
+    op.groups.push_back({{kPlainFp8, tokens, kCols, operands.data() + first * kCols, nullptr, scales.data()},
+                         {kPlainFp8, kOutputs, kCols, operands.data() + weights * kCols, nullptr, scales.data() + 4},
+                         out.data() + first * kOutputs});
+    for (int i = first * kOutputs; i < (first + tokens) * kOutputs; ++i) {
+      for (int k = 0; k < kCols; ++k)
+        expected[i] += 2 * e4m3_to_float(codes[i / kOutputs * kCols + k]) *
+                       e4m3_to_float(codes[(weights + i % kOutputs) * kCols + k]);
+    }
+    first += tokens;
+  }
+  device().run(op);
+  EXPECT_EQ(widen(out.download()), expected);
 }
 
 ON_CPU_AND_CUDA(PrecisionSuites);

@@ -1,5 +1,5 @@
-// A model's matrices times tiles of up to 64 tokens, each weight read once a tile. Limited by device memory; at 64
-// tokens in FP8 or MXFP4, by the tensor cores' `mma` as well.
+// A model's matrices times tiles of up to 64 tokens, on a GPU without `wgmma`. Each weight is read once a tile. Limited
+// by device memory; at 64 tokens in FP8 or MXFP4, by the tensor cores' `mma` as well.
 //
 // A block takes 128 rows, one tile of tokens and one split of the columns, a step (row_layout.hpp) at a time through a
 // ring of stages. A warp takes 32 rows and all the tokens. A dense matrix's ring fills while earlier kernels still run.
@@ -168,7 +168,7 @@ __global__ void __launch_bounds__(kThreads, 2) tiles_kernel(const __grid_constan
 template <class Recipe, int Groups = 1>
 Launch prepare_job(Gpu& gpu, const Job& job) {
   const Grouping& grouping = job.work.grouping;
-  if constexpr (Groups * kMmaTokens < kMostStreamedTokens) {
+  if constexpr (Groups * kMmaTokens < kMostMmaTokens) {
     if (Groups * kMmaTokens < grouping.tile_tokens) return prepare_job<Recipe, 2 * Groups>(gpu, job);
   }
   if (job.work.inputs.in_fp8) require_fp8_activations();
@@ -179,7 +179,7 @@ Launch prepare_job(Gpu& gpu, const Job& job) {
 
 }  // namespace
 
-Launch prepare_tiles(Gpu& gpu, const Multiplication& work) {
+Launch prepare_mma_tiles(Gpu& gpu, const Multiplication& work) {
   const RowLayout layout = RowLayout::of(work.weights.format, work.weights.cols);
   const Job job{work, layout, work.rows(), ceil_div(ceil_div(layout.pieces, kStepPieces), work.products.splits)};
   if (work.inputs.in_fp8) return prepare_job<Fp8InputsRecipe>(gpu, job);
