@@ -26,7 +26,8 @@ __device__ __forceinline__ float4 operator+(float4 first, float4 second) {
 }
 
 __device__ __forceinline__ uint32_t activate_pairs(Activation activation, float4 values) {
-  return round_to_bf16_pair(activate(activation, values.x, values.y), activate(activation, values.z, values.w));
+  return round_to_bf16_pair(activate<true>(activation, values.x, values.y),
+                            activate<true>(activation, values.z, values.w));
 }
 
 /// Rows from `row` on, of a matrix of `rows`. Arrays are [token or expert][row].

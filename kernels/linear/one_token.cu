@@ -50,7 +50,7 @@ class Multiplier {
       const float up = __shfl_down_sync(kAllLanes, value, 1);
       if (has_row && row % 2 == 0) {
         job_.output.store((block_.own_slot * plan_.shape.rows + block_.expert_row(row)) / 2,
-                          activate(job_.activation, value, up));
+                          activate<true>(job_.activation, value, up));
       }
       return;
     }

@@ -12,22 +12,23 @@ enum class Activation {
   kClampedSwiGlu,  // gpt-oss: both clamped at 7, gate * sigmoid(1.702 gate) * (up + 1)
 };
 
-/// value * sigmoid(power)
+/// value * sigmoid(power). A GPU's quick form is some ulps off, so it is only for results that are rounded to BF16.
+template <bool ForBf16>
 RB_HOST_DEVICE float gated(float value, float power) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(value, 1 + __expf(-power));
-#else
-  return value / (1 + expf(-power));
+  if constexpr (ForBf16) return __fdividef(value, 1 + __expf(-power));
 #endif
+  return value / (1 + expf(-power));
 }
 
+template <bool ForBf16 = false>
 RB_HOST_DEVICE float activate(Activation activation, float gate, float up) {
-  if (activation == Activation::kSwiGlu) return gated(gate, gate) * up;
+  if (activation == Activation::kSwiGlu) return gated<ForBf16>(gate, gate) * up;
   // Comparisons, not fmin and fmax, which would hide a NaN.
   gate = gate > 7 ? 7 : gate;
   up = up > 7 ? 7 : up;
   up = up < -7 ? -7 : up;
-  return gated(gate, 1.702F * gate) * (up + 1);
+  return gated<ForBf16>(gate, 1.702F * gate) * (up + 1);
 }
 
 // The limits of a Route, and the lower ones of a FeedForward, which chooses inside its own kernel.
