@@ -26,6 +26,29 @@ SHARED = {"num_hidden_layers": 4, "vocab_size": 32768, "num_key_value_heads": 8,
 MODELS: dict[str, dict[str, Any]] = {
     "llama": {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "head_dim": 128},
     "gpt_oss": {"hidden_size": 2880, "intermediate_size": 2880, "num_attention_heads": 64, "num_local_experts": 32},
+    "qwen3_5_text": {
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_attention_heads": 24,
+        "num_key_value_heads": 4,
+        "linear_num_value_heads": 48,
+    },
+    "gemma4_text": {
+        "hidden_size": 2816,
+        "intermediate_size": 2112,
+        "num_attention_heads": 16,
+        "num_global_key_value_heads": 2,
+        "attention_k_eq_v": True,
+        "sliding_window": 1024,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "hidden_size_per_layer_input": 0,
+        "enable_moe_block": True,
+        "num_experts": 32,
+        "top_k_experts": 8,
+        "moe_intermediate_size": 704,
+        "final_logit_softcapping": 30.0,
+        "tie_word_embeddings": False,
+    },
 }
 
 
@@ -36,7 +59,13 @@ def random_model(family: str, arguments: argparse.Namespace) -> Any:
         config = transformers.AutoConfig.for_model(family, **keys)
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16, attn_implementation="eager")
     for name, values in model.named_parameters():
-        if values.dim() > 1:
+        if name.endswith("conv1d.weight"):
+            values.normal_()
+        elif name.endswith("A_log"):
+            values.normal_(-4, 1)  # so that a state remembers some tens of positions
+        elif name.endswith("q_norm.weight"):
+            values.fill_(SHARPNESS * len(values) ** -0.5 if family == "gemma4_text" else SHARPNESS - 1)
+        elif values.dim() > 1:
             values.normal_(0, (SHARPNESS if "q_proj" in name else 1) * config.hidden_size**-0.5)
     return model.eval()
 
@@ -81,11 +110,12 @@ def main() -> int:
     parser.add_argument("rankbench", help="the binary")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--narrow", type=int, choices=(1, 2, 4, 8, 16), default=1, help="divides the widths, for a CPU")
+    parser.add_argument("--family", choices=MODELS, action="append", help="default: all")
     arguments = parser.parse_args()
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
     torch.manual_seed(1)
-    failed = [family for family in MODELS if not holds(family, arguments)]
+    failed = [family for family in arguments.family or MODELS if not holds(family, arguments)]
     print(f"FAIL: {', '.join(failed)}" if failed else "PASS")
     return 1 if failed else 0
 

@@ -89,6 +89,11 @@ def transpose_experts(tensors: Tensors, _config: Settings) -> None:
         tensors[name] = tensors[name].transpose(1, 2).contiguous()
 
 
+def add_draft_layer(tensors: Tensors, _config: Settings) -> None:
+    """Qwen3.5 ships one, which transformers ignores."""
+    tensors["mtp.fc.weight"] = torch.ones(4, 8, dtype=torch.bfloat16)
+
+
 @dataclass
 class Fixture:
     model_type: str
@@ -136,6 +141,33 @@ QWEN_TOWER: Settings = SMALL_TOWER | {
     "deepstack_visual_indexes": [0],
 }
 PIXTRAL: Settings = SMALL_TOWER | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 8}
+DELTA_NETS: Settings = {
+    "full_attention_interval": 2,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.25},
+}
+SHARED_EXPERT: Settings = DELTA_NETS | QWEN_EXPERTS | {"shared_expert_intermediate_size": 32}
+GEMMA: Settings = {
+    "head_dim": 32,
+    "sliding_window": WINDOW,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "final_logit_softcapping": 6.0,
+}
+GEMMA_4: Settings = GEMMA | {
+    "hidden_size_per_layer_input": 0,
+    "pad_token_id": 0,
+    "num_key_value_heads": 2,
+    "global_head_dim": 64,
+    "num_global_key_value_heads": 1,
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+        "full_attention": {"rope_type": "proportional", "rope_theta": 1000.0, "partial_rotary_factor": 0.25},
+    },
+}
 FIXTURES = {
     "llama": Fixture(
         "llama",
@@ -202,30 +234,85 @@ FIXTURES = {
         "ministral3",
         {
             "head_dim": 32,
-            "max_position_embeddings": 256,
+            "max_position_embeddings": 24,
             "rope_parameters": STRETCHED
             | {
                 "rope_type": "yarn",
-                "original_max_position_embeddings": 64,
+                "original_max_position_embeddings": 6,
                 "mscale": 1.0,
                 "mscale_all_dim": 1.0,
-                "llama_4_scaling_beta": 0.1,
+                "llama_4_scaling_beta": 0.3,
             },
         },
         wrapper={"model_type": "mistral3", "vision_config": PIXTRAL, "tie_word_embeddings": False},
+    ),
+    "qwen3.5": Fixture(
+        "qwen3_5_text",
+        DELTA_NETS,
+        convert=add_draft_layer,
+        wrapper={"model_type": "qwen3_5", "vision_config": QWEN_TOWER},
+    ),
+    "qwen3.5-moe": Fixture(
+        "qwen3_5_moe_text",
+        SHARED_EXPERT,
+        saving={"save_original_format": False},
+        wrapper={"model_type": "qwen3_5_moe", "vision_config": QWEN_TOWER},
+    ),
+    "qwen3-next": Fixture("qwen3_next", SHARED_EXPERT | {"norm_topk_prob": False, "mlp_only_layers": [1]}),
+    "gemma3": Fixture(
+        "gemma3_text",
+        GEMMA
+        | {
+            "query_pre_attn_scalar": 20,
+            "final_logit_softcapping": None,
+            "rope_parameters": {
+                "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+                "full_attention": {"rope_type": "linear", "rope_theta": 1000.0, "factor": 2.0},
+            },
+        },
+        wrapper={"model_type": "gemma3", "vision_config": PIXTRAL, "mm_tokens_per_image": 4},
+    ),
+    "gemma4": Fixture("gemma4_text", GEMMA_4),
+    "gemma4-moe": Fixture(
+        "gemma4_text",
+        GEMMA_4
+        | {
+            "attention_k_eq_v": True,
+            "enable_moe_block": True,
+            "num_experts": 4,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 48,
+        },
+        wrapper={"model_type": "gemma4"},
     ),
 }
 
 
 def is_router(name: str) -> bool:
-    return name.endswith(("mlp.gate", "mlp.router"))
+    return name.endswith(("mlp.gate", "mlp.router", "router.proj"))
 
 
 def randomise(model: torch.nn.Module) -> None:
     """Every gain, bias and sink is large enough that leaving it out would show."""
-    for name, values in model.named_parameters():
-        if "norm" in name:
-            values.data.normal_(1, 0.25)
+    family = model.config.get_text_config().model_type
+    adds_one = family.startswith(("gemma3", "qwen3_5", "qwen3_next"))
+    # By the name's end: the mean and the deviation. Gemma 4 leaves it to the queries' gain to scale the scores.
+    # A delta net's norm amplifies rounding where a query meets its keys at right angles, so its output is kept small.
+    special = {
+        "A_log": (-1.5, 1.0),
+        "conv1d.weight": (0.0, 1.5),
+        "linear_attn.norm.weight": (1.0, 0.25),
+        "linear_attn.out_proj.weight": (0.0, 0.03),
+        "router.scale": (8.0, 2.0),
+        "per_expert_scale": (1.0, 0.3),
+        "layer_scalar": (1.3, 0.1),
+    } | ({"q_norm.weight": (0.12, 0.03)} if family == "gemma4_text" else {})
+    scalars = [(name, values) for name, values in model.named_buffers() if name.endswith("layer_scalar")]
+    for name, values in [*model.named_parameters(), *scalars]:
+        if ending := next(filter(name.endswith, special), None):
+            values.data.normal_(*special[ending])
+        elif "norm" in name:
+            values.data.normal_(0 if adds_one else 1, 0.25)
         elif name.endswith(("bias", "sinks")):
             values.data.normal_(0, 1 if name.endswith("sinks") else 0.3)
         else:
@@ -272,11 +359,12 @@ def load(fixture: Fixture, folder: Path) -> Any:
 def run(model: Any) -> Settings:
     """Draws tokens again until no router is near a tie."""
     config = model.config.get_text_config()
+    chosen = getattr(config, "top_k_experts", None) or getattr(config, "num_experts_per_tok", 0)
     near_ties = torch.zeros(SEQUENCES, POSITIONS, dtype=torch.bool)
 
     def note_ties(router: Any, inputs: tuple[torch.Tensor, ...]) -> None:
         logits = torch.nn.functional.linear(inputs[0], router.weight, getattr(router, "bias", None))
-        best = logits.view(SEQUENCES, POSITIONS, -1).topk(config.num_experts_per_tok + 1).values
+        best = logits.view(SEQUENCES, POSITIONS, -1).topk(chosen + 1).values
         near_ties.logical_or_(best[..., -2] - best[..., -1] < ROUTER_MARGIN)
 
     for name, module in model.named_modules():

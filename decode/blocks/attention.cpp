@@ -3,11 +3,11 @@
 
 #include <complex>
 
-#include "core/errors.hpp"
 #include "decode/blocks/step_check.hpp"
 #include "decode/model/stored_tensors.hpp"
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/reference.hpp"
+#include "kernels/moe/reference.hpp"
 
 namespace rankbench {
 namespace {
@@ -17,21 +17,18 @@ using reference::Vector;
 constexpr int64_t kHeadStride = 1 << 24;  // rows between heads of the synthetic cache, whatever its capacity
 
 /// Kernels pair element i of a head with i + head_dim / 2. Where only the start of a head is rotated, its rows are
-/// reordered to suit; scores do not change, since queries and keys are reordered alike.
-void add_heads(const Model& model, const std::string& module, int whole_heads, Slice heads, bool rotated,
-               std::vector<RowWindow>& windows) {
-  const int dim = model.head_dim;
-  const auto add = [&](int first, int count) {
-    const int place = windows.empty() ? 0 : windows.back().first_row + windows.back().rows.count;
-    windows.push_back({module, whole_heads * dim, {first, count}, place});
-  };
-  const int still = model.rope.still_pairs;
-  const int turning = dim / 2 - still;
-  if (!rotated || still == 0) return add(heads.first * dim, heads.count * dim);
+/// reordered to suit; scores do not change, since queries and keys are reordered alike. `pitch` rows part the heads.
+void append_rotated(const Heads& kind, const std::string& module, int whole_heads, Slice heads, int pitch,
+                    std::vector<RowWindow>& windows) {
+  const int still = kind.rope.still_pairs;
+  const int turning = kind.head_dim / 2 - still;
+  const auto append = [&](int first, int count) { append_rows(module, whole_heads * pitch, {first, count}, windows); };
+  if ((still == 0 || kind.rope.is_proportional) && pitch == kind.head_dim)
+    return append(heads.first * pitch, heads.count * pitch);
   for (int head = heads.first; head < heads.first + heads.count; ++head) {
     for (int half = 0; half < 2; ++half) {
-      add(head * dim + half * turning, turning);
-      add(head * dim + 2 * turning + half * still, still);
+      append(head * pitch + half * turning, turning);
+      append(head * pitch + 2 * turning + half * still, still);
     }
   }
 }
@@ -39,27 +36,31 @@ void add_heads(const Model& model, const std::string& module, int whole_heads, S
 /// One token's queries, keys and values in fp64, normed and rotated to its position.
 class TokenHeads {
  public:
-  TokenHeads(const DecodeSpec& spec, Vector qkv, int position) : spec_(spec), qkv_(std::move(qkv)) {
-    const Rope& rope = spec.model.rope;
-    for (const double frequency : rope.frequencies(spec.model.head_dim, spec.capacity))
+  TokenHeads(const Attention& op, const Rope& rope, Vector qkv, int position)
+      : op_(op), qkv_(std::move(qkv)), query_factor_(op.query_scale.at(position)) {
+    for (const double frequency : rope.frequencies(op.head_dim, op.capacity))
       turns_.push_back(std::polar<double>(rope.amplitude, frequency * position));
   }
 
-  [[nodiscard]] Vector query(int head, const Vector& gain) const { return turned(head, gain); }
-  [[nodiscard]] Vector key(int kv_head, const Vector& gain) const {
-    return turned(spec_.shard.heads.count + kv_head, gain);
+  [[nodiscard]] Vector query(int head, const Vector& gain) const {
+    return each_of(turned(head, gain), [&](double value) { return value * query_factor_; });
   }
+  [[nodiscard]] Vector key(int kv_head, const Vector& gain) const { return turned(op_.heads + kv_head, gain); }
   [[nodiscard]] Vector value(int kv_head) const {
-    return plain(spec_.shard.heads.count + spec_.shard.kv_heads.count + kv_head);
+    return normed(op_.first_value() + kv_head, Vector(op_.norms_values ? op_.head_dim : 0, 1));
+  }
+  [[nodiscard]] double gate(int column) const {
+    return op_.has_gates ? reference::sigmoid(qkv_[op_.first_gate() * op_.head_dim + column]) : 1;
   }
 
  private:
-  [[nodiscard]] Vector plain(int64_t head) const {
-    return {qkv_.begin() + head * spec_.model.head_dim, qkv_.begin() + (head + 1) * spec_.model.head_dim};
+  [[nodiscard]] Vector normed(int64_t head, const Vector& gain) const {
+    const Vector plain(qkv_.begin() + head * op_.head_dim, qkv_.begin() + (head + 1) * op_.head_dim);
+    return gain.empty() ? plain : reference::rms_norm(plain, gain, op_.norm_epsilon);
   }
 
   [[nodiscard]] Vector turned(int head, const Vector& gain) const {
-    Vector values = gain.empty() ? plain(head) : reference::rms_norm(plain(head), gain, spec_.model.norm_epsilon);
+    Vector values = normed(head, gain);
     for (size_t i = 0, j = values.size() / 2; i < turns_.size(); ++i, ++j) {
       const std::complex<double> pair = std::complex(values[i], values[j]) * turns_[i];
       values[i] = pair.real();
@@ -68,8 +69,9 @@ class TokenHeads {
     return values;
   }
 
-  const DecodeSpec& spec_;
+  const Attention& op_;
   Vector qkv_;
+  double query_factor_;
   std::vector<std::complex<double>> turns_;
 };
 
@@ -84,34 +86,38 @@ class AttentionBlock final : public Block {
  public:
   AttentionBlock(const TensorMaker& make, int index)
       : Block(make, index, "attention"),
+        kind_index_(spec->model.has_full_heads(index) ? 1 : 0),
+        kind_(spec->model.kinds_of_heads()[kind_index_]),
+        heads_(spec->shard.share_of(spec->model.heads)),
+        kv_heads_(spec->shard.share_of(kind_.kv_heads)),
         window_(spec->model.window_of(index)),
         slots_(cache_slots(spec->capacity, window_)) {
     const Model& model = spec->model;
-    const Shard& shard = spec->shard;
     const Format format = spec->arm.attention_precision();
-    std::vector<RowWindow> qkv;
-    add_heads(model, "self_attn.q_proj", model.heads, shard.heads, true, qkv);
-    add_heads(model, "self_attn.k_proj", model.kv_heads, shard.kv_heads, true, qkv);
-    add_heads(model, "self_attn.v_proj", model.kv_heads, shard.kv_heads, false, qkv);
+    const int dim = kind_.head_dim;
+    if (model.score_divisor > 0) query_factor_ = static_cast<float>(std::sqrt(dim) / model.score_divisor);
     gain_ = make.gain("input_layernorm", model.hidden);
-    qkv_ = make.linear(format, qkv, model.hidden, {0, model.hidden}, model.qkv_bias);
+    qkv_ = make.linear(format, qkv_windows(), model.hidden, {0, model.hidden}, model.qkv_bias);
+    const auto head_gain = [&](const char* module, float mean) {
+      std::vector<RowWindow> windows;
+      append_rotated(kind_, module, 1, {0, 1}, dim, windows);
+      return make.gain(windows, ".weight", mean);
+    };
     if (model.head_norms) {
-      query_gain_ = make.gain("self_attn.q_norm", model.head_dim);
-      key_gain_ = make.gain("self_attn.k_norm", model.head_dim);
+      query_gain_ = head_gain("self_attn.q_norm", 1 / query_factor_);
+      key_gain_ = head_gain("self_attn.k_norm", 1);
     }
-    if (model.sinks) sinks_ = make.table({{"self_attn.sinks", model.heads, shard.heads}}, "", 0, {0, 1}, {1, 3});
-    output_ = make.linear(format, {all_rows("self_attn.o_proj", model.hidden)}, model.heads * model.head_dim,
-                          {shard.heads.first * model.head_dim, shard.heads.count * model.head_dim},
-                          model.output_bias && shard.leads());
+    if (model.sinks) sinks_ = make.table({{"self_attn.sinks", model.heads, heads_}}, "", 0, {0, 1}, {1, 3});
+    output_ = make.linear(format, {all_rows("self_attn.o_proj", model.hidden)}, model.heads * dim,
+                          {heads_.first * dim, heads_.count * dim}, model.output_bias && spec->shard.leads());
 
     if (spec->arm.fp8_kv) scales_ = {find_cache_scale(model, index, false), find_cache_scale(model, index, true)};
 
     variant = std::to_string(window_);
     // A GPU stages the keys and values that a pass of prompts sees, in BF16.
-    const int64_t prompts = std::clamp(spec->pass_tokens / std::max(1, spec->context), 1, spec->batch);
     memory = {.state = offset(2 * spec->batch),
               .a_token = int64_t{10} * qkv_.weights.rows,
-              .of_prefill = 4 * prompts * slots_ * shard.kv_heads.count * model.head_dim};
+              .of_prefill = int64_t{4} * spec->prompts_a_pass() * slots_ * kv_heads_.count * dim};
   }
 
   [[nodiscard]] std::vector<const Tensor*> tensors() const override {
@@ -119,11 +125,6 @@ class AttentionBlock final : public Block {
   }
 
   [[nodiscard]] BlockLaunches prepare(BlockPass& pass) const override {
-    if (const int from = spec->model.queries_grow_from; from > 0 && spec->capacity > from) {
-      throw Unsupported(
-          fmt::format("rankbench does not model how {} scales queries beyond {} positions (llama_4_scaling_beta)",
-                      spec->model.name, from));
-    }
     const ShardState& shard = pass.shard();
     const ShardWeights& weights = *shard.weights;
     auto* qkv = pass.buffer<Bf16Bits>("qkv", qkv_.weights.rows);
@@ -131,7 +132,7 @@ class AttentionBlock final : public Block {
     Attention attention = over_cache(pass.state());
     attention.pass = pass.shape();
     attention.qkv = qkv;
-    attention.rotation = shard.rotation.data();
+    attention.rotation = shard.rotations[kind_index_].data();
     attention.query_gain = weights.values_of(query_gain_);
     attention.key_gain = weights.values_of(key_gain_);
     attention.sinks = weights.values_of(sinks_);
@@ -143,8 +144,10 @@ class AttentionBlock final : public Block {
                             {StepPart::kProjections, shard.device.prepare(output)}},
                            output};
     if (slots_ < spec->capacity && attention.pass.positions > 1) {
-      launches.foresee = [this, &device = shard.device, attention](const TokenTrace& token) {
-        return foresee(device, attention, token);
+      launches.foresee = [this, &device = shard.device, attention](const std::vector<TokenTrace>& tokens) {
+        return each_of(tokens, [&](const TokenTrace& token) {
+          return NamedValues{{"attended", foresee(device, attention, token)}};
+        });
       };
     }
     return launches;
@@ -154,8 +157,8 @@ class AttentionBlock final : public Block {
     const Vector& attended = check.seen.buffers.at("attended");
     check.compare_projection("QKV", qkv_, gain_, check.seen.buffers.at("qkv"));
     const int position = check.token.position;
-    const TokenHeads heads(*spec, check.seen.buffers.at("qkv"), position);
     const Attention op = over_cache(check.state());
+    const TokenHeads heads(op, kind_.rope, check.seen.buffers.at("qkv"), position);
     const bool is_still_cached = check.last_position() - position < slots_;
     for (int kv_head = 0; is_still_cached && kv_head < op.kv_heads; ++kv_head) {
       const Seen own = cached(check.device(), op, check.token.sequence, kv_head, position, position + 1);
@@ -166,7 +169,8 @@ class AttentionBlock final : public Block {
     const auto from_cache = [&](int kv_head) {
       return cached(check.device(), op, check.token.sequence, kv_head, op.first_visible(position), position + 1);
     };
-    check.compare("attention", attended, check.seen.foreseen.empty() ? attend(heads, from_cache) : check.seen.foreseen);
+    check.compare("attention", attended,
+                  check.seen.foreseen.empty() ? attend(heads, from_cache) : check.seen.foreseen.at("attended"));
     check.compare_term(check.product(output_, 0, attended, {}, check.rows_of(spec->model.hidden)));
   }
 
@@ -175,20 +179,20 @@ class AttentionBlock final : public Block {
       const bool of_values = index >= spec->batch;
       const Synthetic source{
           .key = named_key(spec->seed, fmt::format("cache.{}.{}.{}", layer, index % spec->batch, of_values)),
-          .global_cols = spec->model.head_dim,
-          .deviation = of_values ? 1 : static_cast<float>(spec->model.rope.amplitude),
-          .first_row = spec->shard.kv_heads.first * kHeadStride,
+          .global_cols = kind_.head_dim,
+          .deviation = of_values ? 1 : static_cast<float>(kind_.rope.amplitude),
+          .first_row = kv_heads_.first * kHeadStride,
           .rows_taken = slots_,
           .rows_apart = kHeadStride};
       device.prepare(Synthesize{.format = spec->arm.cache_precision(),
                                 .source = source,
-                                .rows = int64_t{spec->shard.kv_heads.count} * slots_,
-                                .cols = spec->model.head_dim,
+                                .rows = int64_t{kv_heads_.count} * slots_,
+                                .cols = kind_.head_dim,
                                 .blocks = static_cast<uint8_t*>(state) + offset(index)})();
     }
   }
 
-  [[nodiscard]] int64_t state_bytes_read(int position) const override {
+  [[nodiscard]] int64_t state_bytes_moved(int position) const override {
     return memory.state / slots_ * (window_ > 0 ? std::min(window_ - 1, position) : position);
   }
 
@@ -199,21 +203,39 @@ class AttentionBlock final : public Block {
   }
 
  private:
+  /// A checkpoint has each head's gate after its query.
+  [[nodiscard]] std::vector<RowWindow> qkv_windows() const {
+    const Model& model = spec->model;
+    const int dim = kind_.head_dim;
+    std::vector<RowWindow> windows;
+    append_rotated(kind_, "self_attn.q_proj", model.heads, heads_, model.attention_gates ? 2 * dim : dim, windows);
+    append_rotated(kind_, "self_attn.k_proj", kind_.kv_heads, kv_heads_, dim, windows);
+    if (!kind_.values_are_keys)
+      append_rows("self_attn.v_proj", kind_.kv_heads * dim, {kv_heads_.first * dim, kv_heads_.count * dim}, windows);
+    for (int head = heads_.first; model.attention_gates && head < heads_.first + heads_.count; ++head)
+      append_rows("self_attn.q_proj", 2 * model.heads * dim, {(2 * head + 1) * dim, dim}, windows);
+    return windows;
+  }
+
   /// In bytes. The sequences' values count on from their keys.
   [[nodiscard]] int64_t offset(int64_t sequence) const {
-    return spec->arm.cache_precision().row_bytes(sequence * spec->shard.kv_heads.count * slots_ * spec->model.head_dim);
+    return spec->arm.cache_precision().row_bytes(sequence * kv_heads_.count * slots_ * kind_.head_dim);
   }
 
   /// The part of the operation that no pass changes.
   [[nodiscard]] Attention over_cache(void* state) const {
-    return {.heads = spec->shard.heads.count,
-            .kv_heads = spec->shard.kv_heads.count,
-            .head_dim = spec->model.head_dim,
+    return {.heads = heads_.count,
+            .kv_heads = kv_heads_.count,
+            .head_dim = kind_.head_dim,
             .capacity = spec->capacity,
             .window = window_,
             .norm_epsilon = spec->model.norm_epsilon,
             .keys = {state, spec->arm.fp8_kv, scales_[0]},
-            .values = {static_cast<uint8_t*>(state) + offset(spec->batch), spec->arm.fp8_kv, scales_[1]}};
+            .values = {static_cast<uint8_t*>(state) + offset(spec->batch), spec->arm.fp8_kv, scales_[1]},
+            .values_are_keys = kind_.values_are_keys,
+            .norms_values = spec->model.value_norms,
+            .has_gates = spec->model.attention_gates,
+            .query_scale = {query_factor_, spec->model.query_growth, spec->model.query_period}};
   }
 
   static Seen cached(Device& device, const Attention& op, int sequence, int kv_head, int first, int end) {
@@ -222,16 +244,16 @@ class AttentionBlock final : public Block {
   }
 
   [[nodiscard]] Vector attend(const TokenHeads& heads, const std::function<Seen(int kv_head)>& seen_by) const {
-    const int group = spec->shard.heads.count / spec->shard.kv_heads.count;
+    const int group = heads_.count / kv_heads_.count;
     const Vector gain = reference::column_of(query_gain_);
     const Vector sinks = reference::column_of(sinks_);
     Vector attended;
-    for (int kv_head = 0; kv_head < spec->shard.kv_heads.count; ++kv_head) {
+    for (int kv_head = 0; kv_head < kv_heads_.count; ++kv_head) {
       const Seen seen = seen_by(kv_head);
       for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
         const Vector sum = reference::attend(heads.query(head, gain), seen.keys, seen.values,
                                              sinks.empty() ? std::nullopt : std::optional(sinks[head]));
-        attended.insert(attended.end(), sum.begin(), sum.end());
+        for (const double value : sum) attended.push_back(value * heads.gate(static_cast<int>(attended.size())));
       }
     }
     return attended;
@@ -244,7 +266,7 @@ class AttentionBlock final : public Block {
       std::vector<Bf16Bits> qkv(qkv_.weights.rows);
       device.copy(qkv.data(), op.head_input(token.index - (token.position - position), 0),
                   kBf16.row_bytes(std::ssize(qkv)));
-      return TokenHeads(*spec, widen(qkv), position);
+      return TokenHeads(op, kind_.rope, widen(qkv), position);
     };
     const int first = op.first_visible(token.position);
     const int first_new = std::max(first, token.position - token.index % op.pass.positions);
@@ -264,6 +286,11 @@ class AttentionBlock final : public Block {
     return attend(heads_at(token.position), [&](int kv_head) { return std::move(seen[kv_head]); });
   }
 
+  size_t kind_index_;
+  Heads kind_;
+  Slice heads_;
+  Slice kv_heads_;
+  float query_factor_ = 1;
   int window_;
   int slots_;
   std::array<float, 2> scales_{1, 1};  // of the cached keys and values

@@ -1,7 +1,11 @@
 // A layer is a list of blocks. Each reads the residual stream, and writes its shard's term of the next one over it. The
-// leading shard adds its term instead, so that one in-place all-reduce gives the next stream.
+// leading shard adds its term instead, so that one in-place all-reduce gives the next stream. A model with post-norms
+// writes and sums its terms apart from the stream, and a block of its own then adds them.
 #pragma once
 
+#include <algorithm>
+#include <map>
+#include <optional>
 #include <span>
 
 #include "decode/model/tensors.hpp"
@@ -17,14 +21,16 @@ class BlockCheck;
 class BlockPass;
 struct TokenTrace;
 
+using NamedValues = std::map<std::string, std::vector<double>>;
+
 /// A block's work in one pass.
 struct BlockLaunches {
   std::vector<std::pair<StepPart, Launch>> stages;  // the last is `writer`'s, which may be fused with the all-reduce
-  StreamWriter writer;
+  std::optional<StreamWriter> writer;               // none if the block has no all-reduce
   /// If it routes: before the last stage, makes the pass's first token choose these experts.
   std::function<void(std::span<const int> experts)> impose;
   /// If later stages overwrite state that the check needs: after the first stage, works out what they must give.
-  std::function<std::vector<double>(const TokenTrace& token)> foresee;
+  std::function<std::vector<NamedValues>(const std::vector<TokenTrace>& tokens)> foresee;
 };
 
 /// One shard's part of a block, described without a device.
@@ -39,7 +45,8 @@ class Block {
 
   /// Enqueues what leaves its state as if every sequence's prompt had been read.
   virtual void synthesize_state(Device& /*device*/, void* /*state*/) const {}
-  [[nodiscard]] virtual int64_t state_bytes_read(int /*position*/) const { return 0; }
+  /// By one step, which also writes a recurrent state.
+  [[nodiscard]] virtual int64_t state_bytes_moved(int /*position*/) const { return 0; }
   /// The multiplications of one prompt that are not by a weight.
   [[nodiscard]] virtual double other_products() const { return 0; }
 
@@ -57,6 +64,8 @@ class Block {
   std::string name;
   std::string variant;  // the run-time check covers one block of each name and variant
   Memory memory;
+  bool is_recurrent = false;  // a step changes its state, and so cannot be repeated
+  bool has_all_reduce = true;
 
  protected:
   Block(const TensorMaker& make, int its_layer, std::string its_name)
@@ -66,22 +75,27 @@ class Block {
 using Blocks = std::vector<std::unique_ptr<const Block>>;
 
 std::unique_ptr<Block> attention_block(const TensorMaker& make, int layer);
-/// Dense, or with experts.
-std::unique_ptr<Block> mlp_block(const TensorMaker& make, int layer);
+std::unique_ptr<Block> delta_net_block(const TensorMaker& make, int layer);
+std::unique_ptr<Block> mlp_block(const TensorMaker& make, int layer, bool of_experts);
+std::unique_ptr<Block> post_norm_block(const TensorMaker& make, int layer, bool after_mlp);
 
 /// Those of every layer, in order.
-inline Blocks blocks_of(const TensorMaker& make) {
+inline Blocks blocks_of(const TensorMaker& whole) {
+  const Model& model = whole.spec()->model;
   Blocks blocks;
-  for (int layer = 0; layer < make.spec()->model.layers; ++layer) {
-    for (const auto make_block : {attention_block, mlp_block})
-      blocks.push_back(make_block(make.in_layer(layer), layer));
+  for (int layer = 0; layer < model.layers; ++layer) {
+    const TensorMaker make = whole.in_layer(layer);
+    blocks.push_back((model.delta_nets.layers.contains(layer) ? delta_net_block : attention_block)(make, layer));
+    if (model.post_norms) blocks.push_back(post_norm_block(make, layer, false));
+    if (model.dense_beside_experts) blocks.push_back(mlp_block(make, layer, false));
+    blocks.push_back(mlp_block(make, layer, model.has_experts() && !model.dense_layers.contains(layer)));
+    if (model.post_norms) blocks.push_back(post_norm_block(make, layer, true));
   }
   return blocks;
 }
 
-/// One after each block.
 inline int all_reduces_per_token(const DecodeSpec& spec) {
-  return static_cast<int>(blocks_of(TensorMaker(spec)).size());
+  return static_cast<int>(std::ranges::count(blocks_of(TensorMaker(spec)), true, &Block::has_all_reduce));
 }
 
 }  // namespace rankbench

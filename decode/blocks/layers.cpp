@@ -3,6 +3,14 @@
 #include <algorithm>
 
 namespace rankbench {
+namespace {
+
+Launch sum_term(Communicator& communicator, const StreamWriter& writer) {
+  const auto [values, count] = stream_of(writer);
+  return communicator.all_reduce(values, values, count, kBf16);
+}
+
+}  // namespace
 
 ShardState::ShardState(Device& its_device, DecodeSpec its_spec, std::shared_ptr<const ShardWeights> its_weights)
     : device(its_device),
@@ -11,16 +19,23 @@ ShardState::ShardState(Device& its_device, DecodeSpec its_spec, std::shared_ptr<
       blocks(blocks_of(TensorMaker(spec))),
       weights(its_weights ? std::move(its_weights) : std::make_shared<ShardWeights>(device, spec)),
       state_offsets{0},
-      rotation(device, spec.model.rope.table(spec.model.head_dim, spec.capacity)),
       cursors(device, std::vector<Cursor>(spec.batch)),
       times_chosen(device, std::vector<uint32_t>(blocks.size() * spec.model.stored_mlps())) {
   for (const auto& block : blocks) state_offsets.push_back(state_offsets.back() + block->memory.state);
+  for (const Heads& heads : spec.model.kinds_of_heads())
+    rotations.emplace_back(device, heads.rope.table(heads.head_dim, spec.capacity));
   states = {device, state_offsets.back()};
 }
 
 void ShardState::fill_with_synthetic_prompts() const {
   for (size_t i = 0; i < blocks.size(); ++i) blocks[i]->synthesize_state(device, states.data() + state_offsets[i]);
   device.synchronize();
+}
+
+void ShardState::rewind() const {
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (blocks[i]->is_recurrent) blocks[i]->synthesize_state(device, states.data() + state_offsets[i]);
+  }
 }
 
 std::vector<size_t> ShardState::blocks_to_check() const {
@@ -63,8 +78,12 @@ TokenInputs BlockPass::normed_stream(const LinearTensors& matrix, const Tensor& 
   return normed;
 }
 
-VectorOutput BlockPass::term() const {
-  return {.stream = layers_.stream_.data(), .add_to_stream = shard().spec.shard.leads()};
+Bf16Bits* BlockPass::stream() const { return layers_.stream_.data(); }
+
+VectorOutput BlockPass::term(const char* apart) {
+  const DecodeSpec& spec = shard().spec;
+  if (spec.model.post_norms) return {.stream = buffer<Bf16Bits>(apart, spec.model.hidden)};
+  return {.stream = stream(), .add_to_stream = spec.shard.leads()};
 }
 
 Layers::Layers(const ShardState& state, PassShape pass, bool fp8_inputs)
@@ -82,11 +101,7 @@ Layers::Layers(const ShardState& state, PassShape pass, bool fp8_inputs)
 
 Launch Layers::embed(const int32_t* ids) const {
   return state_.device.prepare(Embed{state_.weights->values_of(state_.ends.embedding), state_.spec.model.hidden, ids,
-                                     pass_.tokens(), stream_.data()});
-}
-
-Launch Layers::sum_stream(Communicator& communicator) const {
-  return communicator.all_reduce(stream_.data(), stream_.data(), stream_.size(), kBf16);
+                                     pass_.tokens(), stream_.data(), state_.spec.model.embedding_scale});
 }
 
 Launch Layers::run(Communicator& communicator, StepPart last_part) const {
@@ -95,11 +110,11 @@ Launch Layers::run(Communicator& communicator, StepPart last_part) const {
     for (const auto& [part, launch] : block.launches.stages) {
       if (part <= last_part) launches.push_back(launch);
     }
-    if (last_part != StepPart::kAllReduce) continue;
-    if (Launch fused = communicator.fuse_all_reduce(block.launches.writer)) {
+    if (last_part != StepPart::kAllReduce || !block.launches.writer) continue;
+    if (Launch fused = communicator.fuse_all_reduce(*block.launches.writer)) {
       launches.back() = std::move(fused);
     } else {
-      launches.push_back(sum_stream(communicator));
+      launches.push_back(sum_term(communicator, *block.launches.writer));
     }
   }
   return in_sequence(launches);
@@ -107,9 +122,12 @@ Launch Layers::run(Communicator& communicator, StepPart last_part) const {
 
 void Layers::trace(Communicator& communicator, std::vector<TokenTrace>& tokens, const Routes* imposed) const {
   const Model& model = state_.spec.model;
-  const auto note_stream = [&](std::vector<double> BlockTrace::*which) {
-    for (TokenTrace& token : tokens)
-      token.blocks.back().*which = widen(stream_.download(int64_t{token.index} * model.hidden, model.hidden));
+  const auto note = [&](const Bf16Bits* values, std::vector<double> BlockTrace::*which) {
+    std::vector<Bf16Bits> row(model.hidden);
+    for (TokenTrace& token : tokens) {
+      state_.device.copy(row.data(), values + int64_t{token.index} * model.hidden, kBf16.row_bytes(model.hidden));
+      token.blocks.back().*which = widen(row);
+    }
   };
   size_t routed = 0;
   const std::vector<size_t> checked = state_.blocks_to_check();
@@ -119,15 +137,19 @@ void Layers::trace(Communicator& communicator, std::vector<TokenTrace>& tokens, 
     for (size_t stage = 0; stage + 1 < launches.stages.size(); ++stage) {
       launches.stages[stage].second();
       if (stage > 0 || !launches.foresee || std::ranges::count(checked, index) == 0) continue;
-      for (TokenTrace& token : tokens) token.blocks.back().foreseen = launches.foresee(token);
+      std::vector<NamedValues> foreseen = launches.foresee(tokens);
+      for (size_t i = 0; i < tokens.size(); ++i) tokens[i].blocks.back().foreseen = std::move(foreseen[i]);
     }
     if (launches.impose && imposed != nullptr)
-      launches.impose(std::span(*imposed).subspan(model.top_k * routed++, model.top_k));
-    note_stream(&BlockTrace::before);
+      launches.impose(std::span(*imposed).subspan(model.routed_mlps() * routed++, model.top_k));
+    note(stream_.data(), &BlockTrace::before);
     launches.stages.back().second();
-    note_stream(&BlockTrace::partial);
-    sum_stream(communicator)();
-    note_stream(&BlockTrace::after);
+    if (launches.writer) {
+      note(stream_of(*launches.writer).values, &BlockTrace::partial);
+      sum_term(communicator, *launches.writer)();
+      note(stream_of(*launches.writer).values, &BlockTrace::summed);
+    }
+    note(stream_.data(), &BlockTrace::after);
     for (TokenTrace& token : tokens) {
       for (const auto& [name, buffer] : buffers) token.blocks.back().buffers[name] = buffer->row(token.index);
     }

@@ -16,12 +16,17 @@ using Routes = std::vector<int>;
 /// The buffer in which a block that routes keeps its choices.
 constexpr const char* kExpertsBuffer = "experts";
 
+/// Those in which a model with post-norms keeps a block's term, and that of a dense MLP beside experts.
+constexpr const char* kTermBuffer = "term";
+constexpr const char* kDenseTermBuffer = "dense term";
+
 struct BlockTrace {
-  std::map<std::string, std::vector<double>> buffers;
+  NamedValues buffers;
   std::vector<double> before;   // the residual stream
   std::vector<double> partial;  // this shard's term of the all-reduce
+  std::vector<double> summed;
   std::vector<double> after;
-  std::vector<double> foreseen;  // see BlockLaunches
+  NamedValues foreseen;  // see BlockLaunches
 };
 
 struct TokenTrace {
@@ -63,6 +68,8 @@ struct ShardState {
 
   /// As if every sequence's prompt had been read.
   void fill_with_synthetic_prompts() const;
+  /// The same for recurrent states alone, which lets a step be repeated.
+  void rewind() const;
 
   /// Those of the first and the last layer, and the first of each other kind.
   [[nodiscard]] std::vector<size_t> blocks_to_check() const;
@@ -72,11 +79,11 @@ struct ShardState {
   EndTensors ends;
   Blocks blocks;
   std::shared_ptr<const ShardWeights> weights;
-  std::vector<int64_t> state_offsets;  // by block
-  Array<uint8_t> states;               // it starts out as NaN
-  Array<float> rotation;               // of every position, as Attention has it
-  Array<Cursor> cursors;               // of the pass that is running
-  Array<uint32_t> times_chosen;        // [block][expert]
+  std::vector<int64_t> state_offsets;   // by block
+  Array<uint8_t> states;                // it starts out as NaN
+  std::vector<Array<float>> rotations;  // of every position, as Attention has it, for each kind of heads
+  Array<Cursor> cursors;                // of the pass that is running
+  Array<uint32_t> times_chosen;         // [block][expert]
 };
 
 /// A pass's values between the stages of a block, as [token][column].
@@ -116,7 +123,8 @@ class BlockPass {
   [[nodiscard]] TokenInputs normed_stream(const LinearTensors& matrix, const Tensor& gain) const;
   [[nodiscard]] TokenInputs inputs(const LinearTensors& matrix, const Bf16Bits* values) const;
   /// Where the block's term goes.
-  [[nodiscard]] VectorOutput term() const;
+  [[nodiscard]] VectorOutput term(const char* apart = kTermBuffer);
+  [[nodiscard]] Bf16Bits* stream() const;
 
  private:
   PassBuffer& find_buffer(const std::string& name, int64_t width);
@@ -148,8 +156,6 @@ class Layers {
     BlockLaunches launches;
     std::map<std::string, const PassBuffer*> buffers;
   };
-
-  Launch sum_stream(Communicator& communicator) const;
 
   const ShardState& state_;
   PassShape pass_;

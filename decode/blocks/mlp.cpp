@@ -28,23 +28,24 @@ std::vector<float> restricted_to(std::span<const int> experts, std::vector<float
 
 class MlpBlock final : public Block {
  public:
-  MlpBlock(const TensorMaker& make, int index) : Block(make, index, "MLP") {
+  MlpBlock(const TensorMaker& make, int index, bool routes) : Block(make, index, "MLP"), routes_(routes) {
     const Model& model = spec->model;
-    const bool is_among_experts = model.dense_layers.contains(index);
+    const bool is_among_experts = model.has_experts() && !routes_;
     if (is_among_experts) name = "dense MLP";
-    routes_ = model.has_experts() && !is_among_experts;
     const int width = is_among_experts ? model.dense_width : model.mlp_width;
     const MlpShare share = mlp_share(width, spec->arm, spec->shard.index);
     const Slice hidden{0, model.hidden};
-    gain_ = make.gain("post_attention_layernorm", model.hidden);
-    if (routes_)
-      router_ = make.linear(kBf16, {all_rows("mlp.router", model.experts)}, model.hidden, hidden, model.mlp_bias);
-    std::vector<RowWindow> gate_up{{"mlp.gate_proj", width, share.columns, 0, 2},
-                                   {"mlp.up_proj", width, share.columns, 1, 2}};
+    const bool is_second = routes_ && model.dense_beside_experts;
+    const char* usual_gain = model.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm";
+    gain_ = make.gain(is_second ? "pre_feedforward_layernorm_2" : usual_gain, model.hidden);
+    if (routes_) describe_router(make);
+    const std::string module = is_second ? "experts." : "mlp.";
+    std::vector<RowWindow> gate_up{{module + "gate_proj", width, share.columns, 0, 2},
+                                   {module + "up_proj", width, share.columns, 1, 2}};
     if (model.family == "gpt_oss")
       gate_up = {{"mlp.gate_up_proj", 2 * width, {2 * share.columns.first, 2 * share.columns.count}}};
     gate_up_ = make.linear(spec->arm.precision, gate_up, model.hidden, hidden, model.mlp_bias, routes_);
-    down_ = make.linear(spec->arm.precision, {all_rows("mlp.down_proj", model.hidden)}, width, share.columns,
+    down_ = make.linear(spec->arm.precision, {all_rows(module + "down_proj", model.hidden)}, width, share.columns,
                         model.mlp_bias && spec->shard.leads(), routes_);
     gate_up_.weights.rows = gate_up_.bias.rows = 2 * share.width;
     down_.weights.cols = share.width;
@@ -53,11 +54,13 @@ class MlpBlock final : public Block {
     const bool is_mxfp4 = spec->arm.precision == kMxfp4;  // a GPU rounds its rows up
     const int64_t zeros = spec->arm.precision.matrix_bytes(3 * (share.width - share.columns.count), model.hidden);
     memory = {.padding = down_.weights.stacked * (zeros + (is_mxfp4 ? 16 * rows : 0)),
-              .a_token = down_.weights.read * (6 * rows + (routes_ ? 4 * model.hidden : 0))};
+              .a_token = down_.weights.read * (6 * rows + (routes_ ? 4 * model.hidden : 0)) +
+                         int64_t{8} * router_.weights.rows};
   }
 
   [[nodiscard]] std::vector<const Tensor*> tensors() const override {
-    return {&gain_, &router_.weights, &router_.bias, &gate_up_.weights, &gate_up_.bias, &down_.weights, &down_.bias};
+    return {&gain_,         &router_gain_,  &expert_scales_, &router_.weights, &router_.bias, &gate_up_.weights,
+            &gate_up_.bias, &down_.weights, &down_.bias};
   }
 
   [[nodiscard]] BlockLaunches prepare(BlockPass& pass) const override {
@@ -70,20 +73,25 @@ class MlpBlock final : public Block {
                     {},
                     pass.normed_stream(gate_up_, gain_),
                     pass.buffer<Bf16Bits>("activations", int64_t{down_.weights.read} * down_.weights.cols),
-                    pass.term()};
+                    pass.term(model.dense_beside_experts && !routes_ ? kDenseTermBuffer : kTermBuffer)};
     if (!routes_) return {{{StepPart::kMlp, device.prepare(mlp)}}, mlp};
 
-    auto* logits = pass.buffer<float>("logits", model.experts);
-    mlp.router = {
-        model.experts,      model.top_k, model.renormalise, logits, pass.buffer<int32_t>(kExpertsBuffer, model.top_k),
-        pass.times_chosen()};
+    auto* logits = pass.buffer<float>("logits", router_.weights.rows);
+    mlp.router = {.experts = model.stored_mlps(),
+                  .top_k = model.routed_mlps(),
+                  .renormalise = model.renormalise,
+                  .logits = logits,
+                  .choices = pass.buffer<int32_t>(kExpertsBuffer, model.routed_mlps()),
+                  .times_chosen = pass.times_chosen(),
+                  .shares_last = model.shared_expert,
+                  .expert_scales = weights.values_of(expert_scales_)};
     const Launch run_experts = device.prepare(mlp);  // first, so that the router shares its scratch memory
     const Launch score =
-        device.prepare(Project{weights.of(router_), pass.normed_stream(router_, gain_), {.values = logits}});
+        device.prepare(Project{weights.of(router_), pass.normed_stream(router_, router_gain()), {.values = logits}});
     const auto impose = [&device, logits, router = mlp.router](std::span<const int> experts) {
-      std::vector<float> own(router.experts);
-      device.copy(own.data(), logits, kF32.row_bytes(router.experts));
-      device.copy(logits, restricted_to(experts, own, router.renormalise).data(), kF32.row_bytes(router.experts));
+      std::vector<float> own(router.routed_experts());
+      device.copy(own.data(), logits, kF32.row_bytes(std::ssize(own)));
+      device.copy(logits, restricted_to(experts, own, router.renormalise).data(), kF32.row_bytes(std::ssize(own)));
     };
     return {{{StepPart::kMlp, score}, {StepPart::kMlp, run_experts}}, mlp, impose};
   }
@@ -93,13 +101,35 @@ class MlpBlock final : public Block {
     const Vector& logits = check.seen.buffers.at("logits");
     const Vector& choices = check.seen.buffers.at(kExpertsBuffer);
     const std::vector<int> experts(choices.begin(), choices.end());
-    check.compare_projection("router", router_, gain_, logits);
-    const bool is_routed = reference::is_top_k(experts, logits, 0);
-    check.require(is_routed, "router chose the wrong experts");
-    if (is_routed) check_experts(check, experts, reference::expert_weights(logits, experts, spec->model.renormalise));
+    check.compare_projection("router", router_, router_gain(), logits);
+    const Model& model = spec->model;
+    const Vector routed_logits(logits.begin(), logits.begin() + model.experts);
+    const std::vector<int> routed(experts.begin(), experts.begin() + model.top_k);
+    const bool is_right =
+        reference::is_top_k(routed, routed_logits, 0) && (!model.shared_expert || experts.back() == model.experts);
+    check.require(is_right, "router chose the wrong experts");
+    if (!is_right) return;
+    Vector shares = reference::expert_weights(routed_logits, routed, model.renormalise);
+    const Vector scales = reference::column_of(expert_scales_);
+    for (size_t slot = 0; !scales.empty() && slot < shares.size(); ++slot) shares[slot] *= scales[routed[slot]];
+    if (model.shared_expert) shares.push_back(reference::sigmoid(logits[model.experts]));
+    check_experts(check, experts, shares);
   }
 
  private:
+  void describe_router(const TensorMaker& make) {
+    const Model& model = spec->model;
+    std::vector<RowWindow> rows{all_rows(model.dense_beside_experts ? "router.proj" : "mlp.router", model.experts)};
+    if (model.shared_expert) append_rows("mlp.shared_expert_gate", 1, {0, 1}, rows);
+    router_ = make.linear(kBf16, rows, model.hidden, {0, model.hidden}, model.mlp_bias);
+    router_.weights.rows = Router{.experts = model.stored_mlps(), .shares_last = model.shared_expert}.logit_pitch();
+    if (!model.dense_beside_experts) return;
+    router_gain_ = make.gain({all_rows("router.scale", model.hidden)}, "");
+    expert_scales_ = make.gain({all_rows("router.per_expert_scale", model.experts)}, "");
+  }
+
+  [[nodiscard]] const Tensor& router_gain() const { return router_gain_.empty() ? gain_ : router_gain_; }
+
   void check_experts(BlockCheck& check, const std::vector<int>& experts, const Vector& shares) const {
     const int64_t width = down_.weights.cols;
     const std::vector<int64_t> columns = check.rows_of(width);
@@ -123,8 +153,10 @@ class MlpBlock final : public Block {
     check.compare_term(sum);
   }
 
-  bool routes_ = false;
+  bool routes_;
   Tensor gain_;
+  Tensor router_gain_;
+  Tensor expert_scales_;
   LinearTensors router_;
   LinearTensors gate_up_;  // even rows are gates
   LinearTensors down_;
@@ -132,6 +164,8 @@ class MlpBlock final : public Block {
 
 }  // namespace
 
-std::unique_ptr<Block> mlp_block(const TensorMaker& make, int layer) { return std::make_unique<MlpBlock>(make, layer); }
+std::unique_ptr<Block> mlp_block(const TensorMaker& make, int layer, bool of_experts) {
+  return std::make_unique<MlpBlock>(make, layer, of_experts);
+}
 
 }  // namespace rankbench

@@ -28,8 +28,8 @@ Vector TensorRows::row(int64_t index) const {
 Vector column_of(const Tensor& tensor, int which) {
   if (tensor.empty()) return {};
   const TensorRows rows(tensor, which);
-  Vector column(tensor.rows);
-  for (int row = 0; row < tensor.rows; ++row) column[row] = rows.row(row).front();
+  Vector column;
+  for (int row = 0; row < tensor.rows; ++row) std::ranges::copy(rows.row(row), std::back_inserter(column));
   return column;
 }
 
@@ -74,7 +74,9 @@ Check check_logits(const DecodeSpec& spec, const EndTensors& tensors, const Step
     const std::vector<reference::Dot> expected = reference::project({tensors.head, {}}, 0, input, rows);
     const Vector actual = pick(trace.logits, rows, int64_t{token.sequence} * vocabulary.count);
     for (size_t i = 0; i < rows.size(); ++i) {
-      comparison.add("logit", vocabulary.first + rows[i], actual[i], expected[i].value, expected[i].magnitude);
+      const double cap = spec.model.logit_cap;
+      comparison.add("logit", vocabulary.first + rows[i], actual[i],
+                     cap > 0 ? cap * std::tanh(expected[i].value / cap) : expected[i].value, expected[i].magnitude);
     }
   }
   return comparison.result();
@@ -130,12 +132,15 @@ void BlockCheck::compare_projection(const std::string& what, const LinearTensors
 
 void BlockCheck::compare_term(Vector term) {
   const std::vector<int64_t> rows = rows_of(shard_.spec.model.hidden);
-  for (size_t i = 0; shard_.spec.shard.leads() && i < rows.size(); ++i) term[i] += seen.before[rows[i]];
+  const bool has_stream = shard_.spec.shard.leads() && !shard_.spec.model.post_norms;
+  for (size_t i = 0; has_stream && i < rows.size(); ++i) term[i] += seen.before[rows[i]];
   compare("stream after the " + shard_.blocks[block_]->name, seen.partial, term, rows);
 }
 
 void BlockCheck::compare_all_reduce(const Group& shards) {
-  compare(shard_.blocks[block_]->name + "'s all-reduce", seen.after, shards.sum_each(seen.partial));
+  const std::string name = shard_.blocks[block_]->name + "'s all-reduce";
+  compare(name, seen.summed, shards.sum_each(seen.partial));
+  require(seen.after == (shard_.spec.model.post_norms ? seen.before : seen.summed), name + " left the wrong stream");
 }
 
 std::vector<float> gather_logits(const DecodeSpec& spec, const Group& shards, const StepTrace& trace, int sequence) {
@@ -154,11 +159,15 @@ Check check_step(const ShardState& state, const Group& shards, const StepTrace& 
   Comparison comparison("fp64-layers", reference::kBf16Rounding * std::sqrt(shards.size()) * (trace.is_prompt ? 2 : 1));
   const reference::TensorRows embedding(state.ends.embedding);
   for (const TokenTrace& token : trace.tokens) {
-    comparison.require(token.blocks.front().before == embedding.row(token.id), "the embedding is wrong");
+    const auto scaled = [&](double value) {
+      return double{round_to_bf16(static_cast<float>(value) * spec.model.embedding_scale)};
+    };
+    comparison.require(token.blocks.front().before == each_of(embedding.row(token.id), scaled),
+                       "the embedding is wrong");
     for (const size_t index : state.blocks_to_check()) {
       const Block& block = *state.blocks[index];
       BlockCheck check(state, index, trace, token, comparison);
-      check.compare_all_reduce(shards);
+      if (block.has_all_reduce) check.compare_all_reduce(shards);
       check.require(index == 0 || check.seen.before == token.blocks[index - 1].after,
                     block.name + " changed the stream early");
       block.check(check);

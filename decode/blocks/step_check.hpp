@@ -25,7 +25,7 @@ class TensorRows {
   std::vector<WeightPart> parts_;
 };
 
-/// A tensor of one column; empty if it is.
+/// A small tensor, row after row; empty if it is.
 Vector column_of(const Tensor& tensor, int which = 0);
 
 /// weights * inputs + bias, for some rows of one of the stacked matrices.

@@ -24,7 +24,9 @@ Decoder::Decoder(Device& device, DecodeSpec spec, std::shared_ptr<const ShardWei
   const TokenInputs streams{last_streams().data(), batch, state_.weights->values_of(state_.ends.final_gain),
                             state_.spec.model.norm_epsilon};
   uint64_t* own_candidates = candidates_.data() + candidates_.size() / shard.degree * shard.index;
+  const float cap = state_.spec.model.logit_cap;
   head_ = in_sequence({device.prepare(Project{state_.weights->head(), streams, {.values = logits_.data()}}),
+                       cap > 0 ? device.prepare(CapLogits{logits_.data(), logits_.size(), cap}) : [] {},
                        device.prepare(ProposeTokens{logits_.data(), batch, shard.vocabulary.count,
                                                     shard.vocabulary.first, own_candidates})});
   advance_ =

@@ -60,6 +60,7 @@ int largest_batch(const ModelQuestion& question, const Arm& arm) {
 }
 
 const char* name_of(const Rope& rope) {
+  if (rope.is_proportional) return "proportional";
   constexpr const char* kNames[] = {"linear", "dynamic", "yarn", "llama3", "longrope"};
   return rope.scaling == RopeScaling::kLinear && rope.factor == 1 ? "default" : kNames[static_cast<int>(rope.scaling)];
 }
@@ -72,12 +73,22 @@ int64_t sliding_layers(const Model& model) {
   return std::count_if(model.windows.begin(), model.windows.end(), [](int window) { return window > 0; });
 }
 
+int64_t dense_layers(const Model& model) {
+  return model.dense_beside_experts ? model.layers : std::ssize(model.dense_layers);
+}
+
 std::vector<std::string> features_of(const Model& model) {
   const std::pair<bool, const char*> all[] = {{model.qkv_bias, "QKV biases"},
                                               {model.output_bias, "output bias"},
                                               {model.mlp_bias, "MLP biases"},
                                               {model.head_norms, "Q/K norms"},
+                                              {model.value_norms, "V norms"},
+                                              {model.attention_gates, "attention gates"},
                                               {model.sinks, "attention sinks"},
+                                              {model.shared_expert, "a shared expert"},
+                                              {model.post_norms, "norms after each block"},
+                                              {model.logit_cap > 0, "capped logits"},
+                                              {model.query_growth > 0, "queries scaled by position"},
                                               {model.tied_head, "tied head"},
                                               {model.rope.still_pairs > 0, "partial rotation"}};
   std::vector<std::string> features;
@@ -103,8 +114,9 @@ Footprint footprint_of(const DecodeSpec& spec) {
                 .weight_bytes = ends.embedding.bytes() - (ends.head_is_embedding ? ends.head.bytes() : 0)};
   const auto add = [&](const Tensor& tensor) {
     if (tensor.empty()) return;
-    sum.parameters += tensor.elements();
-    sum.parameters_per_token += tensor.elements() / tensor.stacked * tensor.read;
+    const int64_t parameters = tensor.is_learnt ? tensor.elements() : 0;
+    sum.parameters += parameters;
+    sum.parameters_per_token += parameters / tensor.stacked * tensor.read;
     sum.weight_bytes += tensor.bytes();
     sum.weight_bytes_per_token += tensor.bytes() / tensor.stacked * tensor.read;
     if (tensor.stacked > 1) sum.expert_bytes += tensor.bytes() / tensor.stacked;
@@ -113,14 +125,14 @@ Footprint footprint_of(const DecodeSpec& spec) {
   add(ends.head);
   for (const auto& block : blocks_of(make)) {
     for (const Tensor* tensor : block->tensors()) add(*tensor);
-    sum.cache_bytes += block->memory.state;
+    (block->is_recurrent ? sum.recurrent_bytes : sum.cache_bytes) += block->memory.state;
   }
   return sum;
 }
 
-int64_t cache_bytes_read(const DecodeSpec& spec, int position) {
+int64_t state_bytes_moved(const DecodeSpec& spec, int position) {
   int64_t bytes = 0;
-  for (const auto& block : blocks_of(TensorMaker(spec))) bytes += block->state_bytes_read(position);
+  for (const auto& block : blocks_of(TensorMaker(spec))) bytes += block->state_bytes_moved(position);
   return bytes;
 }
 
@@ -137,7 +149,8 @@ int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu) {
   const bool prefills = phase == Phase::kPrefill;
   const int64_t tokens = spec.batch + (prefills ? tokens_of_pass_shapes(spec) : 0);
   const int64_t logits = int64_t{8} * spec.batch * spec.shard.vocabulary.count;
-  const int64_t rotation = int64_t{4} * spec.capacity * model.head_dim;
+  int64_t rotation = 0;
+  for (const Heads& heads : model.kinds_of_heads()) rotation += int64_t{4} * spec.capacity * heads.head_dim;
   int64_t bytes =
       tokens * 4 * model.hidden + logits + rotation +
       (on_gpu ? kGpuFixedBytes + providers_workspace_bytes(spec.shard.degree, !spec.arm.nccl) : kCpuFixedBytes);
@@ -154,32 +167,45 @@ int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu) {
 
 int64_t bytes_needed(const DecodeSpec& spec, Phase phase, bool on_gpu) {
   const Footprint footprint = footprint_of(spec);
-  return footprint.weight_bytes + footprint.cache_bytes + workspace_bytes(spec, phase, on_gpu);
+  return footprint.weight_bytes + footprint.cache_bytes + footprint.recurrent_bytes +
+         workspace_bytes(spec, phase, on_gpu);
 }
 
 std::string describe_as_text(const ModelQuestion& question) {
   const Model& model = question.model;
   const Footprint whole = memory_of(question, {}).footprint;
+  const auto describe = [&](const Heads& heads) {
+    return fmt::format("{} query and {} KV heads of {}; RoPE {}", model.heads, heads.kv_heads, heads.head_dim,
+                       name_of(heads.rope));
+  };
+  const DeltaNets& nets = model.delta_nets;
   std::vector<TableRow> facts{
       {"parameters", with_commas(whole.parameters)},
       {"read for each token", with_commas(whole.parameters_per_token)},
       {"layers", fmt::format("{}, of width {}; vocabulary {}", model.layers, model.hidden, model.vocabulary)},
-      {"attention", fmt::format("{} query and {} KV heads of {}; RoPE {}", model.heads, model.kv_heads, model.head_dim,
-                                name_of(model.rope))},
+      {"attention", describe(model.kinds_of_heads().front())},
       {"MLP", model.has_experts()
                   ? fmt::format("{} of {} experts, of width {}", model.top_k, model.experts, model.mlp_width)
                   : fmt::format("dense, of width {}", model.mlp_width)}};
-  if (!model.dense_layers.empty()) {
-    facts.push_back({"dense MLP", fmt::format("of width {}, in {}", model.dense_width,
-                                              counted(model.dense_layers.size(), "layer"))});
+  if (model.dense_width > 0) {
+    facts.push_back(
+        {"dense MLP", fmt::format("of width {}, in {}", model.dense_width, counted(dense_layers(model), "layer"))});
   }
   if (sliding_layers(model) > 0) {
     facts.push_back(
         {"window", fmt::format("{} positions, in {}", window_of(model), counted(sliding_layers(model), "layer"))});
   }
+  if (model.full_heads) facts.push_back({"without a window", describe(*model.full_heads)});
+  if (!nets.layers.empty()) {
+    facts.push_back(
+        {"delta net", fmt::format("{} key and {} value heads of {}, in attention's place in {}", nets.key_heads,
+                                  nets.value_heads, nets.head_dim, counted(nets.layers.size(), "layer"))});
+  }
   if (!features_of(model).empty()) facts.push_back({"also", join(features_of(model), ", ")});
-  if (!model.wrapper.empty()) facts.push_back({"left out", fmt::format("the vision tower of {}", model.wrapper)});
-  if (model.queries_grow_from > 0) facts.push_back({"modelled up to", counted(model.queries_grow_from, "position")});
+  std::vector<std::string> left_out;
+  if (!model.wrapper.empty()) left_out.push_back("the vision tower of " + model.wrapper);
+  if (model.attention_gates) left_out.emplace_back("any draft layer");
+  if (!left_out.empty()) facts.push_back({"left out", join(left_out, ", and ")});
   facts.push_back({"TP degrees", fmt::format("{}", fmt::join(valid_degrees(model), ", "))});
 
   std::vector<TableRow> arms{{"arm", "read a token", "weights", "KV cache", "needed to decode", "to prefill",
@@ -190,10 +216,13 @@ std::string describe_as_text(const ModelQuestion& question) {
     arms.push_back({arm.name(), format_bytes(footprint.weight_bytes_per_token), format_bytes(footprint.weight_bytes),
                     format_bytes(footprint.cache_bytes), format_bytes(decode), format_bytes(prefill),
                     largest == kMostBatch ? fmt::format("{} or more", largest) : std::to_string(largest)});
+    if (!nets.layers.empty()) arms.back().insert(arms.back().begin() + 4, format_bytes(footprint.recurrent_bytes));
   }
+  if (!nets.layers.empty()) arms.front().insert(arms.front().begin() + 4, "recurrent state");
   return fmt::format("{} ({}, {} weights)\n\n{}\nMemory on each GPU, for batch {}, context {} and {}:\n\n{}",
                      model.name, model.family, model.kind_of_weights(), render_table("ll", facts), question.batch,
-                     question.context, counted(question.steps, "step"), render_table("lrrrrrr", arms));
+                     question.context, counted(question.steps, "step"),
+                     render_table('l' + std::string(arms.front().size() - 1, 'r'), arms));
 }
 
 std::string describe_as_json(const ModelQuestion& question) {
@@ -213,11 +242,12 @@ std::string describe_as_json(const ModelQuestion& question) {
                            {"mlp_width", model.mlp_width},
                            {"experts", model.experts},
                            {"top_k", model.top_k},
-                           {"dense_layers", model.dense_layers.size()},
+                           {"dense_layers", dense_layers(model)},
                            {"dense_width", model.dense_width},
                            {"vocabulary", model.vocabulary},
                            {"window", window_of(model)},
                            {"sliding_layers", sliding_layers(model)},
+                           {"delta_net_layers", model.delta_nets.layers.size()},
                            {"rope", name_of(model.rope)},
                            {"features", features_of(model)},
                            {"tp_degrees", valid_degrees(model)},
@@ -231,6 +261,7 @@ std::string describe_as_json(const ModelQuestion& question) {
                     {"weight_bytes_per_token", footprint.weight_bytes_per_token},
                     {"weight_bytes", footprint.weight_bytes},
                     {"cache_bytes", footprint.cache_bytes},
+                    {"recurrent_bytes", footprint.recurrent_bytes},
                     {"decode_bytes", decode},
                     {"prefill_bytes", prefill},
                     {"largest_batch", largest_batch(question, arm)}});

@@ -15,20 +15,22 @@ struct Footprint {
   int64_t weight_bytes_per_token = 0;
   int64_t expert_bytes = 0;  // of one expert in every layer
   int64_t cache_bytes = 0;
+  int64_t recurrent_bytes = 0;
 };
 
 Footprint footprint_of(const DecodeSpec& spec);
 
-/// The cached keys and values that a step at this position attends to.
-int64_t cache_bytes_read(const DecodeSpec& spec, int position);
+/// The cached keys and values that a step at this position reads, and the recurrent state that it reads and writes.
+int64_t state_bytes_moved(const DecodeSpec& spec, int position);
 
 /// Of a whole prefill, on one shard.
 double prefill_flops(const DecodeSpec& spec);
 
-/// At least the memory that a phase takes beyond its weights and KV cache: activations, staging, libraries and padding.
+/// At least the memory that a phase takes beyond its weights, KV cache and state: activations, staging, libraries and
+/// padding.
 int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu);
 
-/// All three.
+/// All of those.
 int64_t bytes_needed(const DecodeSpec& spec, Phase phase, bool on_gpu);
 
 /// A model, and the arms whose memory is wanted for one batch and one length of the KV cache.

@@ -9,6 +9,7 @@ LogitSample sample_logits(const Decoder& decoder, const Group& shards, Communica
   const DecodeSpec& spec = decoder.spec();
   LogitSample sample;
   int token = 0;
+  decoder.state().rewind();
   for (int step = 0; step < kComparedSteps; ++step) {
     Routes routes;
     if (baseline != nullptr) {

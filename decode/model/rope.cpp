@@ -47,7 +47,7 @@ double yarn_amplitude(double factor, double strength) { return factor > 1 ? 0.1 
 std::vector<double> Rope::frequencies(int head_dim, int length) const {
   std::vector<double> result(head_dim / 2 - still_pairs);
   for (int pair = 0; pair < std::ssize(result); ++pair)
-    result[pair] = frequency_of(*this, head_dim - 2 * still_pairs, pair, length);
+    result[pair] = frequency_of(*this, is_proportional ? head_dim : head_dim - 2 * still_pairs, pair, length);
   return result;
 }
 

@@ -25,7 +25,8 @@ struct Rope {
   std::vector<double> short_factors;
   std::vector<double> long_factors;
 
-  int still_pairs = 0;  // the last pairs of a head, which are not rotated
+  int still_pairs = 0;           // the last pairs of a head, which are not rotated
+  bool is_proportional = false;  // the others then turn as they would if all did, and a checkpoint pairs them as we do
 
   bool operator==(const Rope&) const = default;
 

@@ -101,7 +101,11 @@ MlpShare mlp_share(int whole_width, const Arm& arm, int index) {
 std::vector<int> valid_degrees(const Model& model) {
   std::vector<int> degrees;
   for (int degree = 1; degree <= std::min(model.heads, model.vocabulary); ++degree) {
-    if (model.heads % degree == 0 && (model.kv_heads % degree == 0 || degree % model.kv_heads == 0))
+    const auto divides = [&](const Heads& heads) {
+      return heads.kv_heads % degree == 0 || degree % heads.kv_heads == 0;
+    };
+    if (model.heads % degree == 0 && model.delta_nets.key_heads % degree == 0 &&
+        std::ranges::all_of(model.kinds_of_heads(), divides))
       degrees.push_back(degree);
   }
   return degrees;
@@ -122,8 +126,6 @@ Shard shard_of(const Model& model, const Arm& arm, int index) {
   };
   return {.degree = degree,
           .index = index,
-          .heads = {model.heads / degree * index, model.heads / degree},
-          .kv_heads = {model.kv_heads * index / degree, ceil_div(model.kv_heads, degree)},
           .vocabulary = {first_token(index), first_token(index + 1) - first_token(index)}};
 }
 

@@ -1,6 +1,7 @@
 // The ways to serve a model, and how tensor parallelism divides it.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -56,9 +57,10 @@ struct Slice {
 struct Shard {
   int degree = 1;
   int index = 0;
-  Slice heads;
-  Slice kv_heads;  // where there are fewer than shards, several shards hold the same one
   Slice vocabulary;
+
+  /// Where there are fewer heads than shards, several shards hold the same one.
+  [[nodiscard]] Slice share_of(int heads) const { return {heads * index / degree, ceil_div(heads, degree)}; }
 
   /// Only one shard adds the residual and the output biases, so that the all-reduce counts them once.
   [[nodiscard]] bool leads() const { return index == 0; }
@@ -95,6 +97,8 @@ struct DecodeSpec {
   int capacity = 0;  // positions that it has room for
   uint64_t seed = 0;
   int pass_tokens = kPassTokens;
+
+  [[nodiscard]] int prompts_a_pass() const { return std::clamp(pass_tokens / std::max(1, context), 1, batch); }
 };
 
 }  // namespace rankbench

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 #include "core/errors.hpp"
 #include "core/json.hpp"
@@ -66,6 +67,50 @@ Model qwen3(const char* name, const Sizes& sizes) {
   model.head_norms = true;
   model.norm_epsilon = 1e-6F;
   model.rope.theta = 1000000;
+  return model;
+}
+
+Model qwen3_5(const char* name, const Sizes& sizes, int value_heads) {
+  Model model = qwen3(name, sizes);
+  model.wrapper = sizes.experts > 0 ? "qwen3_5_moe" : "qwen3_5";
+  model.family = model.wrapper + "_text";
+  model.shared_expert = sizes.experts > 0;
+  model.attention_gates = model.gains_add_one = true;
+  model.rope = {.theta = 1e7, .still_pairs = sizes.head_dim * 3 / 8};
+  model.delta_nets = {{}, 16, value_heads, 128};
+  for (int layer = 0; layer < model.layers; ++layer) {
+    if (layer % 4 != 3) model.delta_nets.layers.insert(layer);
+  }
+  return model;
+}
+
+Model gemma(const char* name, const std::string& wrapper, const Sizes& sizes, const Heads& full_heads) {
+  Model model = sized(name, (wrapper + "_text").c_str(), sizes);
+  model.wrapper = wrapper;
+  for (int layer = 0; layer < model.layers; ++layer) model.windows.push_back(layer % 6 != 5 ? 1024 : 0);
+  model.head_norms = model.post_norms = model.tied_head = true;
+  model.activation = Activation::kGeGlu;
+  model.norm_epsilon = 1e-6F;
+  model.full_heads = full_heads;
+  model.embedding_scale = round_to_bf16(std::sqrt(static_cast<float>(model.hidden)));
+  return model;
+}
+
+Model gemma_3_27b() {
+  Model model =
+      gemma("gemma-3-27b", "gemma3", {62, 5376, 32, 16, 128, 21504, 262208}, {16, 128, {.theta = 1e6, .factor = 8}});
+  model.gains_add_one = true;
+  model.score_divisor = std::sqrt(168);
+  return model;
+}
+
+Model gemma_4_26b() {
+  Model model = gemma("gemma-4-26b-a4b", "gemma4", {30, 2816, 16, 8, 256, 704, 262144, 128, 8},
+                      {2, 512, {.theta = 1e6, .still_pairs = 192, .is_proportional = true}, true});
+  model.dense_beside_experts = model.value_norms = model.layer_scalars = true;
+  model.dense_width = 2112;
+  model.score_divisor = 1;
+  model.logit_cap = 30;
   return model;
 }
 
@@ -151,6 +196,8 @@ const std::vector<Model>& preset_models() {
       llama("llama-3.1-70b", {80, 8192, 64, 8, 128, 28672, 128256}),
       qwen3("qwen3-8b", {36, 4096, 32, 8, 128, 12288, 151936}),
       qwen3("qwen3-30b-a3b", {48, 2048, 32, 4, 128, 768, 151936, 128, 8}),
+      qwen3_5("qwen3.5-27b", {64, 5120, 24, 4, 256, 17408, 248320}, 48),
+      qwen3_5("qwen3.5-35b-a3b", {40, 2048, 16, 2, 256, 512, 248320, 256, 8}, 32), gemma_3_27b(), gemma_4_26b(),
       // Small enough for a CPU. tiny-moe's widths are as awkward as gpt-oss's: a TP4 shard is no multiple of 32.
       gpt_oss("tiny-moe", {4, 288, 8, 4, 64, 288, 2048, 8, 2}, 16),
       llama("tiny-dense", {4, 256, 8, 4, 128, 768, 2048})};

@@ -36,6 +36,12 @@ class Finder {
   [[nodiscard]] StoredRows find() const {
     if (name_.expert >= 0) return model_.family == "gpt_oss" ? gpt_oss_expert() : expert();
     if (model_.family == "phi3") return phi3();
+    if (name_.cols == 0) return vector();
+    if (name_.module == "linear_attn.conv1d") {
+      return {.values = array(name_.scope + name_.module + name_.leaf, {name_.rows, 1, name_.cols}),
+              .row_stride = name_.cols,
+              .global_cols = name_.cols};
+    }
     if (name_.module != "mlp.router" || model_.family == "gpt_oss") return plain(name_.module, name_.rows);
     return plain(has_mixtral_names() ? "block_sparse_moe.gate" : "mlp.gate", name_.rows);
   }
@@ -126,6 +132,14 @@ class Finder {
     return stored;
   }
 
+  /// Gains are brought to the form that multiplies.
+  [[nodiscard]] StoredRows vector() const {
+    StoredRows stored = plain(name_.module, name_.rows);
+    if (model_.gains_add_one && name_.module.ends_with("norm") && name_.module != "linear_attn.norm") stored.offset = 1;
+    if (name_.module == "router.scale") stored.factor = 1 / std::sqrt(static_cast<float>(name_.rows));
+    return stored;
+  }
+
   /// From a tensor that holds every expert's, each of shape `each`.
   [[nodiscard]] StoredArray slice(const std::string& name, Shape each,
                                   std::optional<StoredType> bytes_hold = {}) const {
@@ -150,18 +164,23 @@ class Finder {
 
   [[nodiscard]] std::string projection() const { return name_.module.substr(name_.module.find('.') + 1); }
 
+  [[nodiscard]] std::string of_experts(const std::string& name) const {
+    return (model_.dense_beside_experts ? "experts." : "mlp.experts.") + name;
+  }
+
   /// Qwen3-VL ships them so. Of the two stacks, at most one is square.
   [[nodiscard]] bool are_stacks_transposed() const {
     const bool down_tells = model_.hidden != model_.mlp_width;
-    const std::string stack = name_.scope + (down_tells ? "mlp.experts.down_proj" : "mlp.experts.gate_up_proj");
+    const std::string stack = name_.scope + of_experts(down_tells ? "down_proj" : "gate_up_proj");
     return entry(stack).shape == (down_tells ? Shape{model_.experts, model_.mlp_width, model_.hidden}
                                              : Shape{model_.experts, model_.hidden, int64_t{2} * model_.mlp_width});
   }
 
   [[nodiscard]] StoredRows expert() const {
+    if (name_.expert == model_.experts) return plain("mlp.shared_expert." + projection(), name_.rows);
     const bool down = projection() == "down_proj";
     const bool up = projection() == "up_proj";
-    const std::string stack = name_.scope + (down ? "mlp.experts.down_proj" : "mlp.experts.gate_up_proj");
+    const std::string stack = name_.scope + of_experts(down ? "down_proj" : "gate_up_proj");
     if (has(stack)) {
       const int rows = (down ? 1 : 2) * name_.rows;
       const bool is_transposed = are_stacks_transposed();
@@ -171,7 +190,7 @@ class Finder {
               .global_cols = name_.cols,
               .first_row = up ? name_.rows : 0};
     }
-    if (!has_mixtral_names()) return plain(fmt::format("mlp.experts.{}.{}", name_.expert, projection()), name_.rows);
+    if (!has_mixtral_names()) return plain(of_experts(fmt::format("{}.{}", name_.expert, projection())), name_.rows);
     return plain(fmt::format("block_sparse_moe.experts.{}.w{}", name_.expert, down ? 2 : (up ? 3 : 1)), name_.rows);
   }
 
@@ -237,8 +256,11 @@ bool may_go_unused(const Model& model, std::string_view name) {
   if (!name.ends_with(".weight") && !name.ends_with(".bias")) return true;
   if (name == as_stored(*model.checkpoint, "lm_head.weight")) return true;
   if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
-  return !model.wrapper.empty() && (name.starts_with("visual.") || name.starts_with("vision_tower.") ||
-                                    name.starts_with("multi_modal_projector."));
+  if (name.starts_with("mtp.")) return model.attention_gates;
+  constexpr std::string_view kTowers[] = {"visual.",       "vision_tower.", "multi_modal_projector.",
+                                          "embed_vision.", "audio_tower.",  "embed_audio."};
+  return !model.wrapper.empty() &&
+         std::ranges::any_of(kTowers, [&](std::string_view tower) { return name.starts_with(tower); });
 }
 
 StoredRows find_stored(const Model& model, TensorName name, std::set<std::string>* used) {

@@ -24,7 +24,8 @@ void refuse_packed_weights(const Checkpoint& checkpoint);
 /// Whether it stores a head that is no copy of the embedding. transformers then uses it, whatever the config says.
 bool has_own_head(const Checkpoint& checkpoint);
 
-/// Whether a stored tensor is a buffer, a tied head's copy, or part of a multimodal model's vision.
+/// Whether a stored tensor is a buffer, a tied head's copy, a draft layer's, or part of a multimodal model's vision or
+/// audio.
 bool may_go_unused(const Model& model, std::string_view name);
 
 /// Throws UsageError, naming the tensor, if it is missing, misshapen or of a type that we do not read. Notes the names

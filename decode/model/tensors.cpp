@@ -22,8 +22,8 @@ TensorMaker TensorMaker::in_layer(int layer) const {
 Tensor TensorMaker::table(const std::vector<RowWindow>& windows, const std::string& leaf, int whole_cols, Slice cols,
                           Spread spread, bool of_experts) const {
   Tensor tensor{.name = scope_ + windows.front().module + leaf,
-                .stacked = of_experts ? spec_->model.experts : 1,
-                .read = of_experts ? spec_->model.top_k : 1,
+                .stacked = of_experts ? spec_->model.stored_mlps() : 1,
+                .read = of_experts ? spec_->model.routed_mlps() : 1,
                 .cols = cols.count,
                 .used_cols = cols.count};
   for (const RowWindow& window : windows) tensor.rows = tensor.used_rows += window.rows.count;
@@ -41,7 +41,11 @@ Tensor TensorMaker::table(const std::vector<RowWindow>& windows, const std::stri
 }
 
 Tensor TensorMaker::gain(const std::string& module, int size) const {
-  return table({all_rows(module, size)}, ".weight", 0, {0, 1}, {kSmall, 1});
+  return gain({all_rows(module, size)}, ".weight");
+}
+
+Tensor TensorMaker::gain(const std::vector<RowWindow>& windows, const std::string& leaf, float mean) const {
+  return table(windows, leaf, 0, {0, 1}, {kSmall * mean, mean});
 }
 
 LinearTensors TensorMaker::linear(Format format, const std::vector<RowWindow>& windows, int whole_cols, Slice cols,

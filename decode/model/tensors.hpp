@@ -21,6 +21,7 @@ struct Tensor {
   int used_rows = 0;  // without it
   int used_cols = 0;
   std::function<std::vector<WeightPart>(int which)> parts;
+  bool is_learnt = true;  // or else it does not count among the parameters
 
   [[nodiscard]] bool empty() const { return stacked == 0; }
   [[nodiscard]] int64_t elements() const { return int64_t{stacked} * used_rows * used_cols; }
@@ -52,6 +53,12 @@ struct Spread {
 
 inline RowWindow all_rows(const std::string& module, int rows) { return {module, rows, {0, rows}}; }
 
+/// Places some rows after those that `windows` already has.
+inline void append_rows(const std::string& module, int whole_rows, Slice rows, std::vector<RowWindow>& windows) {
+  windows.push_back(
+      {module, whole_rows, rows, windows.empty() ? 0 : windows.back().first_row + windows.back().rows.count});
+}
+
 struct TensorName;
 
 /// Names a module's tensors as checkpoints do, and cuts a shard's windows from them.
@@ -68,6 +75,8 @@ class TensorMaker {
   [[nodiscard]] Tensor table(const std::vector<RowWindow>& windows, const std::string& leaf, int whole_cols, Slice cols,
                              Spread spread, bool of_experts = false) const;
   [[nodiscard]] Tensor gain(const std::string& module, int size) const;
+  /// Some stretches of a norm's gain, or of another vector whose synthetic values are near `mean`.
+  [[nodiscard]] Tensor gain(const std::vector<RowWindow>& windows, const std::string& leaf, float mean = 1) const;
   /// Its outputs have the deviation of its inputs, which keeps activations finite at any depth.
   [[nodiscard]] LinearTensors linear(Format format, const std::vector<RowWindow>& windows, int whole_cols, Slice cols,
                                      bool biased, bool of_experts = false) const;

@@ -1,6 +1,8 @@
 // Attention over a KV cache, for one position or a prompt. Pointers are to device memory, 16-byte aligned. C++17.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/tokens/tokens.hpp"
 
 namespace rankbench {
@@ -35,6 +37,19 @@ struct KvCache {
 /// The cache is a ring: a position's slot is its remainder by this. Without a window it never wraps round.
 RB_HOST_DEVICE int cache_slots(int capacity, int window) { return window > 0 && window < capacity ? window : capacity; }
 
+/// What queries are multiplied by, beyond 1 / sqrt(head_dim).
+struct QueryScale {
+  float factor = 1;
+  float growth = 0;  // for each e-fold of the number of periods that have begun
+  int period = 1;    // in positions
+
+  [[nodiscard]] RB_HOST_DEVICE float at(int position) const {
+    if (growth == 0) return factor;
+    const int periods = 1 + position / period;
+    return factor * (1 + growth * logf(static_cast<float>(periods)));
+  }
+};
+
 /// Norms and rotates the new queries and keys, appends keys and values to the cache, and attends causally over it.
 /// Queries are rounded to BF16, as keys are. New positions are seen as the cache holds them.
 struct Attention {
@@ -44,7 +59,7 @@ struct Attention {
   int head_dim = 0;
   int capacity = 0;                 // positions that a sequence may reach
   int window = 0;                   // positions seen, the current one included; 0 for all
-  const Bf16Bits* qkv = nullptr;    // for each token all queries, then keys, then values
+  const Bf16Bits* qkv = nullptr;    // for each token all queries, then keys, values and gates
   const float* rotation = nullptr;  // [position][head_dim]: cosines, then sines; element i pairs with i + head_dim / 2
   const Bf16Bits* query_gain = nullptr;  // optional, with `key_gain`: an RMSNorm of each head
   const Bf16Bits* key_gain = nullptr;
@@ -53,7 +68,11 @@ struct Attention {
   KvCache keys;
   KvCache values;  // in the keys' format
   const Cursor* cursors = nullptr;
-  Bf16Bits* out = nullptr;  // [token][head][head_dim]
+  Bf16Bits* out = nullptr;       // [token][head][head_dim]
+  bool values_are_keys = false;  // as they are before their norm, so `qkv` has no values
+  bool norms_values = false;     // without a gain, to BF16
+  bool has_gates = false;        // whose sigmoids multiply the output
+  QueryScale query_scale;
 
   [[nodiscard]] RB_HOST_DEVICE int slots() const { return cache_slots(capacity, window); }
 
@@ -61,9 +80,13 @@ struct Attention {
     return window > 0 && position >= window ? position - window + 1 : 0;
   }
 
-  /// Heads count through the queries, then the keys, then the values.
+  /// Where a token's values and gates start among its heads of `qkv`, and how many those are.
+  [[nodiscard]] RB_HOST_DEVICE int first_value() const { return values_are_keys ? heads : heads + kv_heads; }
+  [[nodiscard]] RB_HOST_DEVICE int first_gate() const { return first_value() + kv_heads; }
+  [[nodiscard]] RB_HOST_DEVICE int input_heads() const { return first_gate() + (has_gates ? heads : 0); }
+
   [[nodiscard]] RB_HOST_DEVICE const Bf16Bits* head_input(int64_t token, int head) const {
-    return qkv + (token * (heads + 2 * kv_heads) + head) * head_dim;
+    return qkv + (token * input_heads() + head) * head_dim;
   }
 
   [[nodiscard]] RB_HOST_DEVICE int64_t cache_offset(int64_t sequence, int kv_head, int position) const {

@@ -8,6 +8,7 @@
 
 #include "kernels/attention/attention.hpp"
 #include "kernels/device/cpu.hpp"
+#include "kernels/moe/moe.hpp"
 
 namespace rankbench::cpu {
 namespace {
@@ -82,21 +83,28 @@ class HeadAttention {
     for (int index = 0; index < stretch.count; ++index) {
       float* key = new_keys_ + index * dim_;
       turn(op_.head_input(stretch.token + index, op_.heads + stretch.kv_head), op_.key_gain, stretch.position + index,
-           key);
-      const Bf16Bits* value = op_.head_input(stretch.token + index, op_.heads + op_.kv_heads + stretch.kv_head);
+           1, key);
+      float* value = new_values_ + index * dim_;
+      const float scale = load(op_.head_input(stretch.token + index, op_.first_value() + stretch.kv_head), value);
       for (int i = 0; i < dim_; ++i) {
         key[i] = op_.keys.encode(key[i]);
-        new_values_[index * dim_ + i] = op_.values.encode(bf16_to_float(value[i]));
+        value[i] = op_.values.encode(op_.norms_values ? round_to_bf16(value[i] * scale) : value[i]);
       }
     }
   }
 
-  void turn(const Bf16Bits* input, const Bf16Bits* gain, int position, float* head) const {
+  /// Returns the inverse of the head's root mean square.
+  float load(const Bf16Bits* input, float* head) const {
     std::transform(input, input + dim_, head, bf16_to_float);
+    return 1 / std::sqrt(cblas_sdot(dim_, head, 1, head, 1) / static_cast<float>(dim_) + op_.norm_epsilon);
+  }
+
+  void turn(const Bf16Bits* input, const Bf16Bits* gain, int position, float factor, float* head) const {
     const float* angles = op_.rotation + int64_t{position} * dim_;
-    const float squares = cblas_sdot(dim_, head, 1, head, 1);
-    const float scale = 1 / std::sqrt(squares / static_cast<float>(dim_) + op_.norm_epsilon);
-    const auto normed = [&](int i) { return gain != nullptr ? head[i] * (scale * bf16_to_float(gain[i])) : head[i]; };
+    const float scale = load(input, head);
+    const auto normed = [&](int i) {
+      return factor * (gain != nullptr ? head[i] * (scale * bf16_to_float(gain[i])) : head[i]);
+    };
     for (int i = 0, j = dim_ / 2; j < dim_; ++i, ++j) {
       const float first = normed(i);
       const float second = normed(j);
@@ -148,8 +156,9 @@ class HeadAttention {
     const int first = op_.first_visible(stretch.position);
     const int seen = stretch.position + stretch.count - first;
     for (int row = 0; row < rows; ++row) {
-      turn(op_.head_input(stretch.token + row / group_, first_head + row % group_), op_.query_gain,
-           stretch.position + row / group_, &queries_[row * dim_]);
+      const int position = stretch.position + row / group_;
+      turn(op_.head_input(stretch.token + row / group_, first_head + row % group_), op_.query_gain, position,
+           op_.query_scale.at(position), &queries_[row * dim_]);
     }
     in_tiles(op_.keys, new_keys_, stretch, [&](const float* keys, int start, int count) {
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, count, dim_,
@@ -167,6 +176,8 @@ class HeadAttention {
                   values, dim_, start > 0 ? 1 : 0, sums, dim_);
     });
     for (int index = 0; index < stretch.count; ++index, sums += group_ * dim_) {
+      const Bf16Bits* gates = op_.head_input(stretch.token + index, op_.first_gate() + first_head);
+      for (int i = 0; op_.has_gates && i < group_ * dim_; ++i) sums[i] = gated<true>(sums[i], bf16_to_float(gates[i]));
       std::transform(sums, sums + group_ * dim_, op_.out + ((stretch.token + index) * op_.heads + first_head) * dim_,
                      float_to_bf16);
     }

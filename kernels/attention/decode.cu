@@ -19,12 +19,13 @@ namespace {
 using namespace decode_attention;
 
 constexpr int kHeads = 8;
+constexpr int kHeadThreads = kHeads * kHeadLanes;
 constexpr int kMostSplits = 64;
 constexpr int kLeastTurns = 4;  // of each warp, for a split to be worth its merge
 constexpr int kMostNaps = 100;
 
 template <int Dim, bool InFp8>
-constexpr int kWarpsFor = Dim <= 64 || InFp8 ? 8 : 4;
+constexpr int kWarpsFor = Dim <= (InFp8 ? 128 : 64) ? 8 : 4;
 
 struct Plan {
   Splits splits;
@@ -94,7 +95,7 @@ class Block {
     for (int stage = 0; stage < plan.stages; ++stage) fetch_next(ring + stage * Cached::kBytes);
     wait_for_earlier_kernels();
     if (plan.in_one_wave) let_next_kernel_start();
-    if (threadIdx.x < kHeads * kHeadLanes) take_new_position();
+    if (threadIdx.x < kHeadThreads) take_new_position();
     __syncthreads();
 
     Softmax softmax(shared_.queries[lane / 4], lane);
@@ -125,16 +126,21 @@ class Block {
   __device__ float score_scale() const { return op_.keys.scale * (kLog2OfE * rsqrtf(Dim)); }
   __device__ int block_of_heads() const { return sequence_ * gridDim.y + blockIdx.y; }
   __device__ int slot(int split, int head) const { return (block_of_heads() * gridDim.x + split) * kHeads + head; }
-  __device__ Bf16Bits* out(int index) const {
-    return op_.out + (sequence_ * op_.heads + first_head_) * Dim + 4 * index;
+
+  __device__ void store(const Merged& merged, int quad) const {
+    merged.store(op_.out + (sequence_ * op_.heads + first_head_) * Dim + 4 * quad, op_.values.scale,
+                 op_.has_gates ? op_.head_input(sequence_, op_.first_gate() + first_head_) + 4 * quad : nullptr);
   }
 
   __device__ void load_constants() const {
-    if (threadIdx.x >= Dim) return;
-    shared_.angles[threadIdx.x] = op_.rotation[int64_t{position_} * Dim + threadIdx.x];
-    if (op_.query_gain != nullptr) {
-      shared_.gains[0][threadIdx.x] = op_.query_gain[threadIdx.x];
-      shared_.gains[1][threadIdx.x] = op_.key_gain[threadIdx.x];
+#pragma unroll
+    for (int first = 0; first < Dim; first += kThreads) {
+      const int column = first + threadIdx.x;
+      if (column >= Dim) break;
+      shared_.angles[column] = op_.rotation[int64_t{position_} * Dim + column];
+      if (op_.query_gain == nullptr) continue;
+      shared_.gains[0][column] = op_.query_gain[column];
+      shared_.gains[1][column] = op_.key_gain[column];
     }
     if (threadIdx.x >= heads_) return;
     shared_.sinks[threadIdx.x] =
@@ -147,19 +153,30 @@ class Block {
     const bool normed = op_.query_gain != nullptr;
     HeadShare<Dim> query(op_.head_input(sequence_, first_head_ + min(head, heads_ - 1)));
     HeadShare<Dim> key(op_.head_input(sequence_, op_.heads + kv_head_));
-    const Bf16Bits* values = op_.head_input(sequence_, op_.heads + op_.kv_heads + kv_head_);
-    const float value = op_.values.encode(bf16_to_float(__ldcg(values + threadIdx.x % Dim)));
-    query.turn(normed ? shared_.gains[0] : nullptr, op_.norm_epsilon, shared_.angles);
+    const Bf16Bits* value_input = op_.head_input(sequence_, op_.first_value() + kv_head_);
+    float values[(Dim + kHeadThreads - 1) / kHeadThreads];
+#pragma unroll
+    for (int first = 0; first < Dim; first += kHeadThreads)
+      values[first / kHeadThreads] = bf16_to_float(__ldcg(value_input + first + threadIdx.x % Dim));
+    if (op_.norms_values) {
+      const float scale = HeadShare<Dim>(value_input).inverse_rms(op_.norm_epsilon);
+#pragma unroll
+      for (float& value : values) value = round_to_bf16(value * scale);
+    }
+    query.turn(normed ? shared_.gains[0] : nullptr, op_.norm_epsilon, shared_.angles, op_.query_scale.at(position_));
     key.turn(normed ? shared_.gains[1] : nullptr, op_.norm_epsilon, shared_.angles);
     query.store(reinterpret_cast<Bf16Bits*>(shared_.queries[head]));
     if constexpr (InFp8) key.encode(op_.keys);
     const float score = query.dot(key) * score_scale();
     if (threadIdx.x % kHeadLanes == 0) shared_.new_scores[head] = score;
-    if (threadIdx.x < Dim) shared_.new_value[threadIdx.x] = value;
-    if (!appends_) return;
     const int64_t offset = cache_ + position_ % op_.slots() * Dim;
-    if (head == 0) key.store(op_.keys, offset);
-    if (threadIdx.x < Dim) op_.values.store(offset + threadIdx.x, value);
+    if (appends_ && head == 0) key.store(op_.keys, offset);
+    if (threadIdx.x >= Dim) return;
+#pragma unroll
+    for (int first = 0; first < Dim; first += kHeadThreads) {
+      const float code = shared_.new_value[first + threadIdx.x] = op_.values.encode(values[first / kHeadThreads]);
+      if (appends_) op_.values.store(offset + first + threadIdx.x, code);
+    }
   }
 
   __device__ void share(const Softmax& softmax, float* sums, int warp, int lane) const {
@@ -185,7 +202,7 @@ class Block {
         merged.add({shared_.sinks[head], 1}, {});
       }
       if (gridDim.x == 1) {
-        merged.store(out(index), op_.values.scale);
+        store(merged, index);
         continue;
       }
       if (index % kQuads == 0) publish(splits.softmax + slot(blockIdx.x, head), float2{merged.largest, merged.total});
@@ -225,7 +242,7 @@ class Block {
         for (int i = 0; i < kBatch; ++i) next.add(softmax[i], sums[i]);
         merged = next;
       }
-      merged.store(out(index), op_.values.scale);
+      store(merged, index);
     }
     __syncthreads();
     const float unwritten = __uint_as_float(kUnwritten);
@@ -285,8 +302,12 @@ Launch prepare_decode_attention(Gpu& gpu, const Attention& op) {
   auto* sums = static_cast<float4*>(results.get());
   const int room = half_multiprocessor(gpu.limits(), sizeof(typename Kernel::Memory));
   const int stage_bytes = Kernel::kWarps * Kernel::Cached::kBytes;
+  // Heads of 256 and 512 take a whole SM for two stages, or for one.
+  const int whole_room = gpu.limits().shared_bytes_per_block - sizeof(typename Kernel::Memory);
+  if (stage_bytes > whole_room)
+    throw Unsupported("this GPU's shared memory is too small for heads of " + std::to_string(Dim));
   const Plan plan{{reinterpret_cast<float2*>(sums + slots * Dim / 4), sums},
-                  std::clamp(room / stage_bytes, 2, kMostStages),
+                  std::clamp(room / stage_bytes, std::min(2, whole_room / stage_bytes), kMostStages),
                   op.pass.sequences == 1 && blocks_of_heads * count <= multiprocessors,
                   gpu.fetching_flags()};
   const Grid grid{dim3(count, blocks_a_sequence, op.pass.sequences), Kernel::kThreads,

@@ -7,6 +7,7 @@
 #include "kernels/attention/attention.hpp"
 #include "kernels/device/async_copies.cuh"
 #include "kernels/linear/piece_math.cuh"
+#include "kernels/moe/moe.hpp"
 
 namespace rankbench::cuda {
 
@@ -40,6 +41,14 @@ __device__ __forceinline__ void rotate_pair(float& first, float& second, float c
   first = turned;
 }
 
+/// Two outputs in BF16. `gates` is optional.
+__device__ __forceinline__ uint32_t gate_pair(float low, float high, const Bf16Bits* gates) {
+  if (gates == nullptr) return round_to_bf16_pair(low, high);
+  const uint32_t word = *reinterpret_cast<const uint32_t*>(gates);
+  return round_to_bf16_pair(gated<true>(low, Bf16::lane_weight(&word, 0)),
+                            gated<true>(high, Bf16::lane_weight(&word, 1)));
+}
+
 /// One lane's share of a head: every 16th element, so that both of each rotated pair are its own.
 template <int Dim>
 struct HeadShare {
@@ -54,18 +63,24 @@ struct HeadShare {
     for (int i = 0; i < kCount; ++i) values[i] = bf16_to_float(__ldcg(head + element(i)));
   }
 
-  /// The whole warp calls this together. `gain` is optional.
-  __device__ void turn(const Bf16Bits* gain, float epsilon, const float* angles) {
+  /// The whole warp calls these together. `gain` is optional.
+  __device__ float inverse_rms(float epsilon) const { return rsqrtf(dot(*this) * (1.0F / Dim) + epsilon); }
+
+  __device__ void turn(const Bf16Bits* gain, float epsilon, const float* angles, float factor = 1) {
     if (gain != nullptr) {
-      const float scale = rsqrtf(dot(*this) * (1.0F / Dim) + epsilon);
+      const float scale = inverse_rms(epsilon);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) values[i] *= scale * bf16_to_float(gain[element(i)]);
     }
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i)
       rotate_pair(values[i], values[kCount / 2 + i], angles[element(i)], angles[element(kCount / 2 + i)]);
+    scale_and_round(factor);
+  }
+
+  __device__ void scale_and_round(float factor) {
 #pragma unroll
-    for (float& value : values) value = __bfloat162float(__float2bfloat16_rn(value));
+    for (float& value : values) value = __bfloat162float(__float2bfloat16_rn(value * factor));
   }
 
   __device__ float dot(const HeadShare& other) const {
@@ -98,10 +113,10 @@ struct HeadShare {
 template <int Dim = 32, class Visitor>
 Launch visit_head_size(int size, const Visitor& visitor) {
   if (size == Dim) return visitor(std::integral_constant<int, Dim>{});
-  if constexpr (Dim < 128) {
-    return visit_head_size<Dim + 32>(size, visitor);
+  if constexpr (Dim < 512) {
+    return visit_head_size<(Dim < 128 ? Dim + 32 : 2 * Dim)>(size, visitor);
   } else {
-    throw Unsupported("GPU attention takes heads of size 32, 64, 96 or 128, not " + std::to_string(size));
+    throw Unsupported("GPU attention takes heads of size 32, 64, 96, 128, 256 or 512, not " + std::to_string(size));
   }
 }
 

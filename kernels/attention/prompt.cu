@@ -48,8 +48,9 @@ __global__ void __launch_bounds__(kThreads) append_kernel(const __grid_constant_
   const int index = min(wanted, op.pass.positions - 1);  // spare lanes still join the shuffles
   const int64_t token = int64_t{sequence} * op.pass.positions + index;
   HeadShare<Dim> key(op.head_input(token, op.heads + kv_head));
-  HeadShare<Dim> value(op.head_input(token, op.heads + op.kv_heads + kv_head));
+  HeadShare<Dim> value(op.head_input(token, op.first_value() + kv_head));
   key.turn(op.key_gain, op.norm_epsilon, op.rotation + int64_t{cursor.position + index} * Dim);
+  if (op.norms_values) value.scale_and_round(value.inverse_rms(op.norm_epsilon));
   if (index != wanted) return;
   const auto append = [&](HeadShare<Dim>& share, const KvCache& cache, bool of_values) {
     share.encode(cache);
@@ -80,7 +81,7 @@ Launch prepare_prompt_attention(Gpu& gpu, const Attention& op) {
     if (history == 0) return append;
     return in_sequence({kernel_launch(gpu, recall_kernel<size.value>, over_heads(recalling), op, staged), append});
   });
-  const bool by_wgmma = gpu.uses_wgmma() && op.head_dim % 64 == 0;
+  const bool by_wgmma = gpu.uses_wgmma() && (op.head_dim == 64 || op.head_dim == 128);
   return keeping(scratch,
                  in_sequence({stage, (by_wgmma ? prepare_wgmma_attention : prepare_mma_attention)(gpu, op, staged)}));
 }

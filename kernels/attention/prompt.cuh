@@ -26,8 +26,8 @@ struct StagedKv {
 
 /// One warp's 16 queries of one head, against tiles of `Keys` positions. Lane (g, t) has rows g and g + 8, and of each
 /// 8 columns 2t and 2t + 1, as `mma` and `wgmma` lay them out. Staged columns are in such an order that those of a lane
-/// are neighbours in the queries and in the output.
-template <int Dim, int Keys>
+/// are neighbours in the queries and in the output, of which the warp has `Columns`.
+template <int Dim, int Keys, int Columns = Dim>
 struct WarpQueries {
   static constexpr int kWords = Dim % 64 == 0 ? 4 : 2;  // that a lane loads or stores at once
   static constexpr int kRun = 8 * kWords;               // the columns of four lanes, which divide half a head
@@ -38,7 +38,7 @@ struct WarpQueries {
   uint4 queries[Dim / 16];
   float largest[2];
   float total[2];
-  float sums[Dim / 2] = {};
+  float sums[Columns / 2] = {};
 
   __device__ static int staged_column(int column) {
     return column / kRun * kRun + column / 2 % kWords * 8 + column % kRun / (2 * kWords) * 2 + column % 2;
@@ -53,6 +53,9 @@ struct WarpQueries {
       load(op.head_input(int64_t{sequence} * op.pass.positions + own, head), values);
       if (op.query_gain != nullptr) norm(op, values);
       rotate(op.rotation + int64_t{origin + own} * Dim, values);
+      const float factor = op.query_scale.at(origin + own);
+#pragma unroll
+      for (float& value : values) value *= factor;
 #pragma unroll
       for (int i = 0; i < Dim / 16; ++i) {
         (row == 0 ? queries[i].x : queries[i].y) = round_to_bf16_pair(values[4 * i], values[4 * i + 1]);
@@ -100,7 +103,7 @@ struct WarpQueries {
 
   __device__ void decay(float2 by) {
 #pragma unroll
-    for (int i = 0; i < Dim / 2; ++i) sums[i] *= i / 2 % 2 == 0 ? by.x : by.y;
+    for (int i = 0; i < Columns / 2; ++i) sums[i] *= i / 2 % 2 == 0 ? by.x : by.y;
   }
 
   __device__ static void round(const Scores& scores, Weights& weights) {
@@ -112,19 +115,22 @@ struct WarpQueries {
     }
   }
 
-  __device__ void store(const Attention& op, int sequence, int head, int index) const {
+  __device__ void store(const Attention& op, int sequence, int head, int index, int first_column = 0) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float scale = op.values.scale * __frcp_rn(quad_sum(total[row]));
       if (index + 8 * row >= op.pass.positions) continue;
-      Bf16Bits* out = op.out + ((int64_t{sequence} * op.pass.positions + index + 8 * row) * op.heads + head) * Dim;
+      const int64_t token = int64_t{sequence} * op.pass.positions + index + 8 * row;
+      Bf16Bits* out = op.out + (token * op.heads + head) * Dim + first_column;
+      const Bf16Bits* gates = op.head_input(token, op.first_gate() + head) + first_column;
 #pragma unroll
-      for (int run = 0; run < Dim / kRun; ++run) {
+      for (int run = 0; run < Columns / kRun; ++run) {
         Words words;
 #pragma unroll
         for (int i = 0; i < kWords; ++i) {
           const float* pair = sums + (run * kWords + i) * 4 + 2 * row;
-          reinterpret_cast<uint32_t*>(&words)[i] = round_to_bf16_pair(pair[0] * scale, pair[1] * scale);
+          reinterpret_cast<uint32_t*>(&words)[i] = gate_pair(
+              pair[0] * scale, pair[1] * scale, op.has_gates ? gates + column(2 * (run * kWords + i)) : nullptr);
         }
         *reinterpret_cast<Words*>(out + column(run * 2 * kWords)) = words;
       }

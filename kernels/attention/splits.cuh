@@ -49,10 +49,11 @@ struct Merged {
            fmaf(share, part.w, sum.w)};
   }
 
-  __device__ void store(Bf16Bits* out, float value_scale) const {
+  /// `gates` is optional.
+  __device__ void store(Bf16Bits* out, float value_scale, const Bf16Bits* gates) const {
     const float scale = value_scale * __frcp_rn(total);
-    *reinterpret_cast<uint2*>(out) = {round_to_bf16_pair(sum.x * scale, sum.y * scale),
-                                      round_to_bf16_pair(sum.z * scale, sum.w * scale)};
+    *reinterpret_cast<uint2*>(out) = {gate_pair(sum.x * scale, sum.y * scale, gates),
+                                      gate_pair(sum.z * scale, sum.w * scale, gates != nullptr ? gates + 2 : nullptr)};
   }
 };
 

@@ -152,15 +152,14 @@ class Ender {
     }
   }
 
+  template <int Kind = 0>
   __device__ static void activate_all(Activation activation, const float4 (&values)[kAtOnce],
                                       uint32_t (&pairs)[kAtOnce]) {
-    if (activation == Activation::kSwiGlu) {
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) pairs[i] = activate_pairs(Activation::kSwiGlu, values[i]);
-    } else {
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) pairs[i] = activate_pairs(Activation::kClampedSwiGlu, values[i]);
+    if constexpr (Kind < static_cast<int>(Activation::kGeGlu)) {
+      if (activation != static_cast<Activation>(Kind)) return activate_all<Kind + 1>(activation, values, pairs);
     }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) pairs[i] = activate_pairs(static_cast<Activation>(Kind), values[i]);
   }
 
   __device__ void stage(const uint32_t (&pairs)[kAtOnce], int word, int k, int end) const {

@@ -17,14 +17,16 @@ __device__ __forceinline__ ExpertChoice choose_among(const Router& router, const
   float values[PerLane];
 #pragma unroll
   for (int i = 0; i < PerLane; ++i) {
-    const bool present = i * kWarpLanes + lane < router.experts;
+    const bool present = i * kWarpLanes + lane < router.routed_experts();
     values[i] = present ? __ldcg(logits + i * kWarpLanes + lane) : -INFINITY;
     keys[i] = present ? max(1U, ordered_bits(values[i])) : 0;
   }
+  const bool has_shared = router.shares_last && lane == router.top_k - 1;
+  const float shared_logit = has_shared ? __ldcg(logits + router.experts - 1) : 0;
   uint32_t own_key = 0;
   int own_expert = 0;
 #pragma unroll 1
-  for (int slot = 0; slot < router.top_k; ++slot) {
+  for (int slot = 0; slot < router.routed_slots(); ++slot) {
     uint32_t best = keys[0];
     int expert = lane;
 #pragma unroll
@@ -42,21 +44,24 @@ __device__ __forceinline__ ExpertChoice choose_among(const Router& router, const
 
   const float logit = from_ordered_bits(own_key);
   const float largest = __shfl_sync(kAllLanes, logit, 0);
-  const float share = lane < router.top_k ? expf(logit - largest) : 0;
+  const float share = lane < router.routed_slots() ? expf(logit - largest) : 0;
   float summed = share;
   if (!router.renormalise) {
     summed = 0;
 #pragma unroll
     for (const float value : values) summed += expf(value - largest);
   }
-  return {own_expert, share / warp_sum(summed)};
+  ExpertChoice choice{own_expert, share / warp_sum(summed)};
+  if (has_shared) choice = {router.experts - 1, gated<false>(1, shared_logit)};
+  if (router.expert_scales != nullptr) choice.weight *= bf16_to_float(router.expert_scales[choice.expert]);
+  return choice;
 }
 
 /// Lane s gets the choice for slot s; lanes from top_k on get expert 0.
 __device__ __forceinline__ ExpertChoice choose_experts(const Router& router, int64_t token, int lane) {
-  const float* logits = router.logits + token * router.experts;
-  if (router.experts <= kWarpLanes) return choose_among<1>(router, logits, lane);
-  if (router.experts <= 4 * kWarpLanes) return choose_among<4>(router, logits, lane);
+  const float* logits = router.logits + token * router.logit_pitch();
+  if (router.routed_experts() <= kWarpLanes) return choose_among<1>(router, logits, lane);
+  if (router.routed_experts() <= 4 * kWarpLanes) return choose_among<4>(router, logits, lane);
   return choose_among<kMostModelExperts / kWarpLanes>(router, logits, lane);
 }
 

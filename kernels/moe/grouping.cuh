@@ -19,7 +19,8 @@ __device__ __forceinline__ void note_choices(const Grouping& grouping, int token
   grouping.weights[token * grouping.router.top_k + slot] = choice.weight;
 }
 
-/// Writes the tiles. A thread is an expert: it gives its count of assignments, and gets its first place.
+/// Writes the tiles. A thread is a routed expert: it gives its count of assignments, and gets its first place. A shared
+/// expert's places and tiles come last.
 __device__ __forceinline__ int lay_out_tiles(const Grouping& grouping, int count) {
   using Scan = cub::BlockScan<int2, kGroupingThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
@@ -30,8 +31,13 @@ __device__ __forceinline__ int lay_out_tiles(const Grouping& grouping, int count
   for (int done = 0; done < count; done += grouping.tile_tokens)
     grouping.tiles[before.y++] = {static_cast<int>(threadIdx.x), before.x + done,
                                   min(grouping.tile_tokens, count - done)};
-  for (int spare = all.y + threadIdx.x; spare < grouping.most_tiles; spare += kGroupingThreads)
-    grouping.tiles[spare] = {};
+  for (int later = threadIdx.x; all.y + later < grouping.most_tiles; later += kGroupingThreads) {
+    const int done = later * grouping.tile_tokens;
+    const bool is_shared = grouping.router.shares_last && done < grouping.tokens;
+    grouping.tiles[all.y + later] = is_shared ? TokenTile{grouping.router.experts - 1, all.x + done,
+                                                          min(grouping.tile_tokens, grouping.tokens - done)}
+                                              : TokenTile{};
+  }
   return before.x;
 }
 
@@ -55,7 +61,9 @@ __device__ __forceinline__ int group_own_token(const Grouping& grouping) {
   }
   __syncthreads();
   if (blockIdx.x == grouping.tokens) {
-    for (int i = threadIdx.x; i < grouping.assignments(); i += kGroupingThreads) atomicAdd(counts + choices[i], 1);
+    for (int i = threadIdx.x; i < grouping.assignments(); i += kGroupingThreads) {
+      if (choices[i] < grouping.router.routed_experts()) atomicAdd(counts + choices[i], 1);
+    }
     __syncthreads();
     return lay_out_tiles(grouping, counts[threadIdx.x]);
   }

@@ -10,6 +10,7 @@ namespace rankbench {
 enum class Activation {
   kSwiGlu,         // silu(gate) * up
   kClampedSwiGlu,  // gpt-oss: both clamped at 7, gate * sigmoid(1.702 gate) * (up + 1)
+  kGeGlu,          // gelu(gate) * up, in the tanh form
 };
 
 /// value * sigmoid(power). A GPU's quick form is some ulps off, so it is only for results that are rounded to BF16.
@@ -24,6 +25,8 @@ RB_HOST_DEVICE float gated(float value, float power) {
 template <bool ForBf16 = false>
 RB_HOST_DEVICE float activate(Activation activation, float gate, float up) {
   if (activation == Activation::kSwiGlu) return gated<ForBf16>(gate, gate) * up;
+  if (activation == Activation::kGeGlu)
+    return gated<ForBf16>(gate, 1.59576912F * (gate + 0.044715F * gate * gate * gate)) * up;
   // Comparisons, not fmin and fmax, which would hide a NaN.
   gate = gate > 7 ? 7 : gate;
   up = up > 7 ? 7 : up;
@@ -43,10 +46,19 @@ struct Router {
   int experts = 1;
   int top_k = 1;
   bool renormalise = true;           // whether the softmax is over the chosen experts alone, or over all
-  const float* logits = nullptr;     // [token][expert]
+  const float* logits = nullptr;     // [token][logit_pitch]
   int32_t* choices = nullptr;        // [token][top_k]
   uint32_t* times_chosen = nullptr;  // optional, counted up: one an expert
   float* weights = nullptr;          // [token][top_k]; a FeedForward has no use for them
+  /// The last expert then takes every token, in its last slot, with the sigmoid of its logit as the weight. It counts
+  /// in `experts` and `top_k`, and not towards the limit on experts.
+  bool shares_last = false;
+  const Bf16Bits* expert_scales = nullptr;  // optional: they multiply the weights
+
+  [[nodiscard]] RB_HOST_DEVICE int routed_experts() const { return shares_last ? experts - 1 : experts; }
+  [[nodiscard]] RB_HOST_DEVICE int routed_slots() const { return shares_last ? top_k - 1 : top_k; }
+  /// A token's logits are padded to suit the kernel that makes them.
+  [[nodiscard]] RB_HOST_DEVICE int logit_pitch() const { return shares_last ? round_up(experts, 4) : experts; }
 };
 
 /// Writes one token's choices and weights.

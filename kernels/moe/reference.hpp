@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numbers>
 #include <numeric>
 
 #include "kernels/formats/reference.hpp"
@@ -9,9 +10,12 @@
 
 namespace rankbench::reference {
 
+inline double sigmoid(double value) { return 1 / (1 + std::exp(-value)); }
+
 inline double activate(Activation activation, double gate, double up) {
-  const auto sigmoid = [](double value) { return 1 / (1 + std::exp(-value)); };
   if (activation == Activation::kSwiGlu) return gate * sigmoid(gate) * up;
+  if (activation == Activation::kGeGlu)
+    return gate / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (gate + 0.044715 * std::pow(gate, 3)))) * up;
   const double limited = std::min(gate, 7.0);
   return limited * sigmoid(1.702 * limited) * (std::clamp(up, -7.0, 7.0) + 1);
 }

@@ -33,14 +33,19 @@ __global__ void __launch_bounds__(kGroupingThreads) group_kernel(Grouping groupi
   begin_kernel();
   __syncthreads();
   const int32_t* choices = grouping.router.choices;
+  const int shared = grouping.router.routed_experts();
 #pragma unroll 4
-  for (int i = threadIdx.x; i < grouping.assignments(); i += kGroupingThreads) atomicAdd(next_places + choices[i], 1);
+  for (int i = threadIdx.x; i < grouping.assignments(); i += kGroupingThreads) {
+    if (choices[i] != shared) atomicAdd(next_places + choices[i], 1);
+  }
   __syncthreads();
   next_places[threadIdx.x] = lay_out_tiles(grouping, next_places[threadIdx.x]);
   __syncthreads();
 #pragma unroll 4
   for (int i = threadIdx.x; i < grouping.assignments(); i += kGroupingThreads) {
-    const int place = grouping.places[i] = atomicAdd(next_places + choices[i], 1);
+    const int place = grouping.places[i] = choices[i] != shared
+                                               ? atomicAdd(next_places + choices[i], 1)
+                                               : grouping.assignments() - grouping.tokens + i / grouping.router.top_k;
     grouping.assignments_at[place] = i;
   }
 }

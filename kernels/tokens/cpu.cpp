@@ -1,5 +1,6 @@
 // The next token, and its embedding: too small for threads.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/tokens/tokens.hpp"
 
@@ -8,8 +9,16 @@ namespace rankbench::cpu {
 Launch prepare(Cores /*cores*/, const Embed& op) {
   return [op] {
     for (int64_t token = 0; token < op.tokens; ++token) {
-      std::copy_n(op.table + int64_t{op.ids[token]} * op.hidden, op.hidden, op.stream + token * op.hidden);
+      const Bf16Bits* row = op.table + int64_t{op.ids[token]} * op.hidden;
+      for (int i = 0; i < op.hidden; ++i)
+        op.stream[token * op.hidden + i] = float_to_bf16(bf16_to_float(row[i]) * op.scale);
     }
+  };
+}
+
+Launch prepare(Cores /*cores*/, const CapLogits& op) {
+  return [op] {
+    for (int64_t i = 0; i < op.count; ++i) op.logits[i] = op.cap * std::tanh(op.logits[i] / op.cap);
   };
 }
 

@@ -1,5 +1,6 @@
 // The next token, and its embedding. All are limited by the latency of a few loads.
 //   embed    a thread a column
+//   cap      a thread a logit
 //   propose  kCandidatesPerShard blocks striding over each sequence's logits
 //   advance  a warp a sequence
 #include "kernels/tokens/tokens.hpp"
@@ -23,7 +24,14 @@ __global__ void embed_kernel(Embed op) {
   let_next_kernel_start();
   const int col = blockIdx.y * kThreads + threadIdx.x;
   if (col >= op.hidden) return;
-  op.stream[int64_t{blockIdx.x} * op.hidden + col] = op.table[int64_t{op.ids[blockIdx.x]} * op.hidden + col];
+  op.stream[int64_t{blockIdx.x} * op.hidden + col] =
+      float_to_bf16(bf16_to_float(op.table[int64_t{op.ids[blockIdx.x]} * op.hidden + col]) * op.scale);
+}
+
+__global__ void cap_kernel(CapLogits op) {
+  begin_kernel();
+  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (index < op.count) op.logits[index] = op.cap * tanhf(op.logits[index] / op.cap);
 }
 
 __global__ void propose_kernel(ProposeTokens op) {
@@ -62,6 +70,10 @@ __global__ void advance_kernel(AdvanceTokens op) {
 
 Launch prepare(Gpu& gpu, const Embed& op) {
   return kernel_launch(gpu, embed_kernel, {dim3(op.tokens, ceil_div(op.hidden, kThreads)), kThreads}, op);
+}
+
+Launch prepare(Gpu& gpu, const CapLogits& op) {
+  return kernel_launch(gpu, cap_kernel, {dim3(ceil_div<int64_t>(op.count, kThreads)), kThreads}, op);
 }
 
 Launch prepare(Gpu& gpu, const ProposeTokens& op) {

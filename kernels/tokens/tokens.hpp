@@ -28,6 +28,14 @@ struct Embed {
   const int32_t* ids = nullptr;
   int tokens = 1;
   Bf16Bits* stream = nullptr;
+  float scale = 1;
+};
+
+/// In place, each becomes cap * tanh(logit / cap).
+struct CapLogits {
+  float* logits = nullptr;
+  int64_t count = 0;
+  float cap = 0;
 };
 
 /// An integer that orders as the float does.
@@ -70,6 +78,7 @@ struct AdvanceTokens {
 };
 
 RB_OPERATION(Embed)
+RB_OPERATION(CapLogits)
 RB_OPERATION(ProposeTokens)
 RB_OPERATION(AdvanceTokens)
 

@@ -1,6 +1,8 @@
 // Tensors as checkpoints store them, read value by value where they lie. C++17.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/formats/small_floats.hpp"
 
 namespace rankbench {
@@ -51,10 +53,12 @@ struct StoredRow {
   StoredArray scales;
   int64_t first_scale;
   int block_cols;
+  float factor;
+  float offset;
 
   [[nodiscard]] RB_HOST_DEVICE float weight(int col) const {
     const float value = values.at(start + col * col_stride);
-    return scales.bytes != nullptr ? value * scales.at(first_scale + col / block_cols) : value;
+    return scales.bytes != nullptr ? value * scales.at(first_scale + col / block_cols) : fmaf(value, factor, offset);
   }
 
   /// Its scale, if it is E4M3 under one for all `cols`; otherwise 0.
@@ -74,12 +78,16 @@ struct StoredRows {
   int block_cols = 1;
   int64_t first_row = 0;
   int first_col = 0;
+  // For values without scales: a gain may be stored in another form than the one that multiplies.
+  float factor = 1;
+  float offset = -0.0F;  // which keeps the sign of a zero
 
   [[nodiscard]] RB_HOST_DEVICE int scales_across() const { return ceil_div(global_cols, block_cols); }
 
   [[nodiscard]] RB_HOST_DEVICE StoredRow row(int64_t window_row) const {
     const int64_t index = first_row + window_row;
-    return {values, index * row_stride, col_stride, scales, index / block_rows * scales_across(), block_cols};
+    return {values, index * row_stride, col_stride, scales, index / block_rows * scales_across(), block_cols, factor,
+            offset};
   }
 };
 

@@ -16,6 +16,7 @@ namespace rankbench {
 namespace {
 
 constexpr double kStandardErrors = 3;
+constexpr double kLeastTellingShare = 0.05;
 constexpr size_t kSamplesForAnError = 8;  // with fewer, their whole range stands for it
 
 double noise_of(const CaseRecords& records) {
@@ -171,6 +172,14 @@ std::string break_even(const ArmSummary& single, const ArmSummary& parallel, Dec
   return sentence + ".";
 }
 
+std::string cost_of_recurrence(const ArmSummary& arm) {
+  const double share = arm.metric(metric::kRecurrentShare).value_or(0);
+  if (share < kLeastTellingShare) return "";
+  return fmt::format(
+      " The recurrent state is {} of the bytes that {} moves in a step: TP2 halves that, and FP8 does not.",
+      format_percent(share), arm.label);
+}
+
 bool is_faster(const ArmSummary* first, const ArmSummary* second) {
   const auto order = [](const ArmSummary* arm) {
     return std::tuple(arm->p50.value_or(INFINITY), arm->metric(metric::kComputeSeconds).value_or(INFINITY),
@@ -253,6 +262,7 @@ void decide(DecodeAnswer& answer, bool on_gpus) {
   const ArmSummary* other = other_kind != ranking.end() && !(*other_kind)->records.empty() ? *other_kind : nullptr;
   std::string flip;
   if (other != nullptr) flip = best.gpus == 1 ? break_even(best, *other, answer) : break_even(*other, best, answer);
+  if (other != nullptr) flip += cost_of_recurrence(best.gpus == 1 ? best : *other);
   for (const ArmSummary* needed : {&best, other, ranking[1]}) {
     if (needed == nullptr || needed->p50) continue;
     answer.for_one_user.basis = answer.per_gpu.basis = basis_of(best, *needed);

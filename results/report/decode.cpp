@@ -135,6 +135,7 @@ std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
     const std::optional<double> floor = arm.metric(metric::kFloorSeconds);
     return floor && arm.p50 ? format_percent(*floor / *arm.p50) : "-";
   });
+  add_metric("recurrent state's share of the bytes", metric::kRecurrentShare);
   add_metric("share spent communicating", metric::kCommunicationShare);
   // That of synthetic weights says nothing about a model's accuracy.
   if (has_real_weights(answer)) add_metric("logit error (its own text)", metric::kLogitError);

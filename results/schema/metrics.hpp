@@ -33,6 +33,7 @@ constexpr Metric kComputeSeconds{"compute_seconds", Dimension::kTime};
 constexpr Metric kLoopbackSeconds{"loopback_seconds", Dimension::kTime};
 constexpr Metric kProjectedSeconds{"projected_seconds", Dimension::kTime};
 constexpr Metric kFloorSeconds{"floor_seconds", Dimension::kTime};
+constexpr Metric kRecurrentShare{"recurrent_share", Dimension::kFraction};
 constexpr Metric kHeadSeconds{"head_seconds", Dimension::kTime};
 constexpr Metric kProjectionSeconds{"projection_seconds", Dimension::kTime};
 constexpr Metric kAttentionSeconds{"attention_seconds", Dimension::kTime};

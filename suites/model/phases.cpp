@@ -23,7 +23,7 @@ class DecodeWorkload final : public ArmWorkload {
                             static_cast<int64_t>(more_experts * static_cast<double>(footprint_.expert_bytes));
     return {.bytes = weights,
             .flops = 2 * footprint_.parameters_per_token * spec().batch,
-            .floor_bytes = weights + cache_bytes_read(spec(), spec().context + steps_ / 2)};
+            .floor_bytes = weights + state_bytes_moved(spec(), spec().context + steps_ / 2)};
   }
 
   Check check(bool corrupt) override {
@@ -31,7 +31,11 @@ class DecodeWorkload final : public ArmWorkload {
     restart();
     const StepTrace trace = decoder_.trace_step(communicator());
     step_ = decoder_.record_step(communicator());
-    Check result = check_against(trace, in_sequence({[this] { restart(); }, step_}), corrupt);
+    const Launch rewind = [this] {
+      decoder_.state().rewind();
+      restart();
+    };
+    Check result = check_against(trace, in_sequence({rewind, step_}), corrupt);
 
     if (!is_projected() && baseline_.why_none.empty()) {
       logit_error_ =
@@ -45,6 +49,11 @@ class DecodeWorkload final : public ArmWorkload {
     ArmWorkload::describe(record);
     // The argmax takes one more.
     record.set(metric::kCollectivesPerToken, spec().shard.degree > 1 ? all_reduces_per_token(spec()) + 1 : 0);
+    if (footprint_.recurrent_bytes > 0) {
+      // At position 0 there is no KV cache to read.
+      record.set(metric::kRecurrentShare,
+                 static_cast<double>(state_bytes_moved(spec(), 0)) / static_cast<double>(work().floor_bytes));
+    }
     if (logit_error_) {
       record.set(metric::kLogitError, *logit_error_);
       record.params.set(param::kLogitBaseline, baseline_.arm);

@@ -46,6 +46,19 @@ class Decode(LaunchTest):
         self.assertTrue(records(run, "prefill/tiny-dense/tp2-fp8/b70-c5/w8a8/fp8-kv"))
         self.assertIn("TP1 BF16 FP8-KV", process.stdout)
 
+    def test_the_answer_says_that_tp_halves_a_recurrent_state(self):
+        flags = ["--model", CHECKPOINTS / "qwen3.5-moe/config.json", "--batch", "8", "--context", "5", "--breakdown"]
+        process, run = self.measure("decode", *flags)
+        self.assertEqual({record["status"] for record in run["results"]}, {"ok"})
+        self.assertRegex(run["decode"][0]["sentence"], r"state is \d+% of the bytes that TP1 FP8 W8A16 .* TP2 halves")
+        self.assertIn("recurrent state's share", process.stdout)
+
+    def test_gemma_runs_from_its_checkpoint_with_three_all_reduces_a_layer(self):
+        _, run = self.measure("decode", "--model", CHECKPOINTS / "gemma4-moe", "--context", "9")
+        self.assertEqual({record["status"] for record in run["results"]}, {"ok"})
+        (record,) = records(run, "decode/gemma4-moe/tp2-bf16/b1-c9")
+        self.assertEqual(record["metrics"]["collectives_per_token"], 3 * 2 + 1)
+
     def test_an_arm_that_does_not_fit_is_reported_while_the_others_run(self):
         config = json.loads((CHECKPOINTS / "qwen3/config.json").read_text())
         wide = {"num_attention_heads": 512, "num_key_value_heads": 512, "head_dim": 16, "num_hidden_layers": 2}
@@ -140,6 +153,11 @@ class Model(LaunchTest):
         text = self.launch("model", "llama-3.1-70b", "--batch", "8", "--context", "8064").stdout
         self.assertRegex(text, r"tp1:bf16 +139 GB +141 GB +21.5 GB")
         self.assertRegex(text, r"TP degrees +1, 2, 4, 8")
+
+    def test_a_hybrid_has_a_column_for_its_state_and_says_what_is_left_out(self):
+        text = self.launch("model", "qwen3.5-27b", "--batch", "64").stdout
+        self.assertRegex(text, r"KV cache +recurrent state(.*\n)+tp1:fp8 .* 9.92 GB(.*\n)+tp2:bf16 .* 4.96 GB")
+        self.assertIn("the vision tower of qwen3_5, and any draft layer", text)
 
     def arm(self, *flags):
         return json.loads(self.launch("model", "gpt-oss-20b", "--json", "--context", "32000", *flags).stdout)["arms"][0]

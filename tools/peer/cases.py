@@ -61,6 +61,8 @@ def add_models(cases: list[Case], rankbench: str, named: str | None) -> None:
             models[params["model"]] = (describe_model(rankbench, params["model"]), None)
         case.model, case.source = models[params["model"]]
         params["weights"] = case.model["weights"]
+        if case.model["delta_net_layers"] or case.model["model_type"].startswith("gemma"):
+            case.skip_reason = "this tool runs neither delta nets nor Gemma"
         if case.model["wrapper"]:
             case.skip_reason = "this tool does not take the text model out of a multimodal one"
         if case.record["suite"] == "train":

@@ -58,6 +58,44 @@ TEST_P(DecoderTest, EveryStageOfAPrefillMatchesFp64) {
   }
 }
 
+const std::vector<std::string> kHybridsAndGemmas{"qwen3.5", "qwen3.5-moe", "qwen3-next",
+                                                 "gemma3",  "gemma4",      "gemma4-moe"};
+
+std::string with_synthetic_weights(const std::string& name) { return checkpoint_folder(name) + "/config.json"; }
+
+TEST_P(DecoderTest, EveryStageOfQwensHybridsAndOfGemmaMatchesFp64) {
+  for (const std::string& name : kHybridsAndGemmas) {
+    for (const auto& [arm, batch] :
+         {std::pair{"tp1:bf16", 1}, {"tp2:fp8+w8a8+fp8-kv", 3}, {"tp2:mxfp4+fp8-head", 20}}) {
+      DecodeSpec spec = spec_of(batch == 1 ? checkpoint_folder(name) : with_synthetic_weights(name), arm, 50, batch);
+      if (spec.arm.fp8_activations && !multiplies_fp8()) continue;
+      spec.pass_tokens = batch == 3 ? 35 : 200;
+      const FilledDecoder decoder(device(), spec);
+      EXPECT_TRUE(passes(check(decoder, decoder.forced_step(alone(), 0)))) << name << " " << arm;
+      EXPECT_TRUE(passes(check(decoder, Prefill(decoder).trace(alone())))) << name << " " << arm;
+    }
+    EXPECT_TRUE(
+        FilledDecoder(device(), spec_of(with_synthetic_weights(name), "tp1:fp8", 9, 2)).graph_equals_eager(alone(), 9))
+        << name;
+  }
+}
+
+TEST_P(DecoderTest, TheRunTimeCheckCatchesDamageToADeltaNetOrAPostNorm) {
+  const FilledDecoder hybrid(device(), spec_of(with_synthetic_weights("qwen3.5-moe"), "tp1:bf16", 9));
+  StepTrace trace = hybrid.forced_step(alone(), 0);
+  hybrid.state().rewind();
+  EXPECT_TRUE(mentions(check(hybrid, trace).worst, "layer 0's"));  // whose state is then a step behind
+  EXPECT_EQ(hybrid.forced_step(alone(), 0).logits, trace.logits);
+  EXPECT_TRUE(passes(check(hybrid, trace)));
+  trace.tokens[0].blocks[0].foreseen["recalled"][3] += 0.5;
+  EXPECT_TRUE(mentions(check(hybrid, trace).worst, "delta rule"));
+
+  const FilledDecoder gemma(device(), spec_of(with_synthetic_weights("gemma4-moe"), "tp1:bf16", 9));
+  trace = gemma.forced_step(alone(), 0);
+  trace.tokens[0].blocks[4].buffers[kDenseTermBuffer][3] += 1;
+  EXPECT_TRUE(mentions(check(gemma, trace).worst, "after the MLP's norm"));
+}
+
 TEST_P(DecoderTest, GraphEqualsEager) {
   for (const char* name : {"tiny-moe", "tiny-dense"}) {
     EXPECT_TRUE(FilledDecoder(device(), spec_of(name, "tp1:fp8", 250)).graph_equals_eager(alone(), kTestSteps)) << name;
@@ -124,11 +162,11 @@ TEST_P(DecoderTest, TheRunTimeCheckCatchesDamageToAnyStage) {
       {"QKV", [](StepTrace& trace) { trace.tokens[1].blocks[6].buffers["qkv"][0] = NAN; }},
       {"attention", [](StepTrace& trace) { trace.tokens[0].blocks[0].buffers["attended"][70] += 0.2; }},
       {"cached key", [](StepTrace& trace) { trace.next_positions[0] = 1 + (trace.tokens[0].position = 39); }},
-      {"all-reduce", [](StepTrace& trace) { trace.tokens[1].blocks[1].after[5] += 0.5; }},
+      {"all-reduce", [](StepTrace& trace) { trace.tokens[1].blocks[1].summed[5] += 0.5; }},
       {"after the MLP",
        [](StepTrace& trace) {
          BlockTrace& mlp = trace.tokens[1].blocks[1];
-         mlp.after = mlp.partial = mlp.before;
+         mlp.after = mlp.summed = mlp.partial = mlp.before;
        }},
       {"activations", [](StepTrace& trace) { trace.tokens[1].blocks[7].buffers["activations"].back() += 1; }},
       {"wrong experts", [](StepTrace& trace) { std::ranges::fill(trace.tokens[0].blocks[7].buffers["experts"], 0); }},

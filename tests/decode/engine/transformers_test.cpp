@@ -66,15 +66,18 @@ class TransformersTest : public DeviceTest {
   void expect_equal_logits(const std::vector<Reading>& readings) {
     int compared = 0;
     for (const std::string& name : checkpoint_names()) {
-      const std::vector<int> degrees = valid_degrees(find_model(checkpoint_folder(name)));
+      const Model model = find_model(checkpoint_folder(name));
+      const std::vector<int> degrees = valid_degrees(model);
       if (std::find(degrees.begin(), degrees.end(), world_.size()) == degrees.end()) continue;
       ++compared;
       for (const Reading& reading : readings) {
+        // A sequence lags by repeating its first step, which a recurrent state allows only at position 0.
+        if (reading.lag > 0 && reading.prompt > 0 && !model.delta_nets.layers.empty()) continue;
         EXPECT_LT(largest_error(name, "bf16", reading), kLogitBound)
             << name << ", batch " << reading.batch << ", prompt " << reading.prompt;
       }
     }
-    EXPECT_EQ(compared, world_.size() <= 2 ? 15 : 1);
+    EXPECT_EQ(compared, world_.size() <= 2 ? 21 : 1);
     if (world_.size() > 2) return;
     // Weights that are already in the arm's format lose nothing. An FP8 arm's prefill would quantise its activations.
     EXPECT_LT(largest_error("gpt-oss-mxfp4", "mxfp4", readings.front()), kLogitBound);
@@ -89,7 +92,7 @@ class TransformersTest : public DeviceTest {
 
 // The windows are 6 positions, and sequences have 20.
 TEST_P(TransformersTest, EveryFamilyGivesTheSameLogits) {
-  expect_equal_logits({{1, 9}, {1, 0}, {2, 3}, {2, 20}, {2, 11, 4}, {2, 2, kPassTokens, 5}});
+  expect_equal_logits({{1, 9}, {1, 0}, {2, 3}, {2, 20}, {2, 11, 4}, {2, 2, kPassTokens, 5}, {2, 0, kPassTokens, 3}});
 }
 
 TEST_P(TransformersTest, AnFp8ArmIsCloseThroughItsPrefill) {
@@ -100,19 +103,12 @@ TEST_P(TransformersTest, AnFp8ArmIsCloseThroughItsPrefill) {
 }
 
 TEST_P(TransformersTest, AnFp8CacheIsCloseThroughPrefillAndDecode) {
-  for (const char* name : {"llama", "mistral", "qwen2", "qwen3", "phi3"}) {
-    const double error = largest_error(name, "bf16+fp8-kv", {2, 11, 4, 3});
-    EXPECT_GT(error, largest_error(name, "bf16", {2, 11, 4, 3})) << name;
+  for (const char* name : {"llama", "mistral", "qwen2", "qwen3", "phi3", "qwen3.5", "gemma3", "gemma4"}) {
+    const Reading reading{2, 11, 4, find_model(checkpoint_folder(name)).delta_nets.layers.empty() ? 3 : 0};
+    const double error = largest_error(name, "bf16+fp8-kv", reading);
+    EXPECT_GT(error, largest_error(name, "bf16", reading)) << name;
     EXPECT_LT(error, kFp8CacheBound) << name;
   }
-}
-
-TEST_P(TransformersTest, ASequenceIsRefusedOnceItsQueriesWouldBeScaled) {
-  DecodeSpec spec = spec_of(checkpoint_folder("mistral3"), "tp1:bf16", 0);
-  spec.capacity = 64;
-  EXPECT_NO_THROW(Decoder(device(), spec));
-  spec.capacity = 65;
-  EXPECT_THROW(Decoder(device(), spec), Unsupported);
 }
 
 ON_CPU_AND_CUDA(TransformersTest);

@@ -1,7 +1,9 @@
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "decode/engine/footprint.hpp"
 #include "tests/support/decode.hpp"
+#include "tests/support/fixtures.hpp"
 #include "tests/support/scratch_folder.hpp"
 #include "tests/support/text.hpp"
 
@@ -81,7 +83,28 @@ TEST(Config, RefusesWhatItDoesNotModelByName) {
       {R"({"model_type": "mamba"})", "does not model 'mamba'"},
       {R"({"model_type": null})", "'model_type' is missing"},
       {R"({"kv_lora_rank": 512})", "MLA"},
-      {R"({"model_type": "qwen3_5", "text_config": {"layer_types": ["linear_attention"]}})", "linear_attention"},
+      {R"({"model_type": "qwen3", "layer_types": ["linear_attention"]})", "linear_attention"},
+      {R"({"model_type": "qwen3_5_text", "layer_types": ["sliding_attention"]})", "sliding_attention"},
+      {R"({"model_type": "qwen3_5_text", "attn_output_gate": false})", "without a gate"},
+      {R"({"model_type": "qwen3_5_text", "linear_conv_kernel_dim": 3})", "linear_conv_kernel_dim"},
+      {R"({"model_type": "qwen3_5_text", "linear_value_head_dim": 64})", "linear_value_head_dim"},
+      {R"({"model_type": "qwen3_5_text", "linear_num_value_heads": 24})", "does not divide"},
+      {R"({"model_type": "qwen3_next", "moe_intermediate_size": 8, "num_experts": 2, "num_experts_per_tok": 1})",
+       "shared_expert_intermediate_size"},
+      {R"({"model_type": "gemma2"})", "does not model 'gemma2'"},
+      {R"({"model_type": "gemma3_text", "use_bidirectional_attention": true})", "not causal"},
+      {R"({"model_type": "gemma3_text", "attn_logit_softcapping": 50})", "soft-capped attention"},
+      {R"({"model_type": "gemma3_text", "hidden_activation": "gelu"})", "hidden_activation 'gelu'"},
+      {R"({"model_type": "gemma4_text"})", "an embedding for each layer"},
+      {R"({"model_type": "gemma4_text", "hidden_size_per_layer_input": 0, "num_kv_shared_layers": 2})",
+       "share a KV cache"},
+      {R"({"model_type": "gemma4_text", "hidden_size_per_layer_input": 0, "per_layer_config": {"0": {"head_dim": 64}}})",
+       "heads that differ only"},
+      {R"({"model_type": "gemma4_text", "hidden_size_per_layer_input": 0, "per_layer_config": {"3": {"skip": true}}})",
+       "own skip"},
+      {R"({"per_layer_config": {"0": {"head_dim": 64}}})", "settings for each layer"},
+      {R"({"final_logit_softcapping": 30})", "soft-capped logits"},
+      {R"({"rope_scaling": {"rope_type": "proportional"}})", "rope_type 'proportional'"},
       {R"({"model_type": "qwen3_moe", "moe_intermediate_size": 8, "num_experts": 2, "num_experts_per_tok": 1,
            "decoder_sparse_step": 5})",
        "leave no layer of experts"},
@@ -128,22 +151,31 @@ TEST(Config, RefusesFilesThatAreNoConfig) {
 }
 
 TEST(Config, AnyValueUnderAnyKeyIsRefusedOrGivesASoundModel) {
-  const Json whole =
-      config_with(R"({"model_type": "gpt_oss", "num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 32,
-      "num_key_value_heads": 2, "sliding_window": 4, "layer_types": null, "rope_theta": 50, "rope_scaling": null,
-      "text_config": null, "max_position_embeddings": 9, "attention_bias": true, "rms_norm_eps": 0.1})");
   const Json values =
       Json::parse(R"([null, 0, 1, -1, 3, 0.5, 512, 65536, 1e18, "", "x", true, [], [1], {}, {"type": "yarn"}])");
-  for (const auto& entry : whole.items()) {
-    for (const Json& value : values) {
-      Json config = whole;
-      config[entry.key()] = value;
-      refusal_of([&] {
-        const Model model = parse_config(config.dump());
-        EXPECT_GT(footprint_of({.model = model, .shard = shard_of(model, {}, 0)}).parameters_per_token, 0) << config;
-        for (const float entry_of_table : model.rope.table(model.head_dim, 3))
-          EXPECT_TRUE(std::isfinite(entry_of_table)) << config;
-      });
+  std::vector<Json> wholes{
+      config_with(R"({"model_type": "gpt_oss", "num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 32,
+      "num_key_value_heads": 2, "sliding_window": 4, "layer_types": null, "rope_theta": 50, "rope_scaling": null,
+      "text_config": null, "max_position_embeddings": 9, "attention_bias": true, "rms_norm_eps": 0.1})")};
+  for (const char* name : {"qwen3-next", "qwen3.5-moe", "gemma3", "gemma4-moe"}) {
+    const Json config = Json::parse(std::ifstream(checkpoint_folder(name) + "/config.json"));
+    wholes.push_back(config.value("text_config", config));
+  }
+  for (const Json& whole : wholes) {
+    for (const auto& entry : whole.items()) {
+      for (const Json& value : values) {
+        Json config = whole;
+        config[entry.key()] = value;
+        refusal_of([&] {
+          const Model model = parse_config(config.dump());
+          EXPECT_GT(footprint_of({.model = model, .shard = shard_of(model, {}, 0)}).parameters_per_token, 0) << config;
+          for (const Heads& heads : model.kinds_of_heads()) {
+            EXPECT_TRUE(std::ranges::all_of(heads.rope.table(heads.head_dim, 3), [](float angle) {
+              return std::isfinite(angle);
+            })) << config;
+          }
+        });
+      }
     }
   }
 }
@@ -167,7 +199,13 @@ TEST(Config, PublishedFilesGiveThePublishedCountsAndThePresets) {
       {"Mixtral-8x7B", 46'702'792'704, 12'748'853'248},
       {"Phi-3-mini-128k", 3'821'079'552, 3'722'578'944},
       {"Qwen3-VL-32B-Instruct", 32'762'123'264, 31'984'210'944},
-      {"Devstral-Small-2-24B-Instruct", 23'572'403'200, 22'901'314'560}};
+      {"Devstral-Small-2-24B-Instruct", 23'572'403'200, 22'901'314'560},
+      {"Qwen3.5-27B", 26'895'998'464, 25'624'600'064},
+      {"Qwen3.5-35B-A3B", 34'660'610'688, 2'946'429'568},
+      {"Qwen3-Next-80B-A3B", 79'674'391'296, 3'563'764'480},
+      {"Gemma-3-1B", 999'885'952, 999'885'952},
+      {"Gemma-3-27B", 27'009'346'304, 27'009'346'304},
+      {"gemma-4-26B-A4B", 25'233'141'760, 3'822'530'560}};
   int presets = 0;
   for (const auto& [name, parameters, per_token] : counts) {
     const Model model = read(name);
@@ -176,9 +214,10 @@ TEST(Config, PublishedFilesGiveThePublishedCountsAndThePresets) {
     EXPECT_EQ(footprint.parameters_per_token, per_token) << name;
     presets += static_cast<int>(std::count(preset_models().begin(), preset_models().end(), model));
   }
-  EXPECT_EQ(presets, 7);
+  EXPECT_EQ(presets, 11);
   EXPECT_TRUE(mentions(refusal_of([&] { read("DeepSeek-V3"); }), "'deepseek_v3' with multi-head latent attention"));
-  EXPECT_TRUE(mentions(refusal_of([&] { read("Gemma-3-27B"); }), "does not model 'gemma3'"));
+  EXPECT_TRUE(
+      mentions(refusal_of([&] { read("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"); }), "'nemotron_h' with Mamba layers"));
 }
 
 TEST(Config, DraftRewardAndEmbeddingModelsAreNotTakenForLanguageModels) {
@@ -214,7 +253,8 @@ TEST(Config, RopeByLayerTypeIsReadIfTheLayersAgree) {
 TEST(Config, SixteenShardsReplicateEightKvHeads) {
   const Model model = parsed(R"({"num_attention_heads": 16, "num_key_value_heads": 8})");
   const Shard shard = shard_of(model, {16}, 11);
-  EXPECT_EQ(std::tuple(shard.heads.first, shard.kv_heads.first, shard.kv_heads.count), std::tuple(11, 5, 1));
+  EXPECT_EQ(std::tuple(shard.share_of(16).first, shard.share_of(8).first, shard.share_of(8).count),
+            std::tuple(11, 5, 1));
 }
 
 }  // namespace

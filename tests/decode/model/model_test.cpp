@@ -35,6 +35,21 @@ TEST(Presets, CacheOnlyTheWindowOfASlidingLayer) {
             64 * kPositions * 8 * 64 * 2);
 }
 
+TEST(Presets, TpHalvesARecurrentStateThatFp8DoesNot) {
+  constexpr int64_t kMatrices = int64_t{48} * 48 * 128 * 128 * 4;
+  constexpr int64_t kHistories = int64_t{48} * 10240 * 4 * 2;
+  EXPECT_EQ(footprint("qwen3.5-27b", "tp1:fp8+fp8-kv").recurrent_bytes, kMatrices + kHistories);
+  EXPECT_EQ(footprint("qwen3.5-27b", "tp2:bf16").recurrent_bytes, (kMatrices + kHistories) / 2);
+  EXPECT_EQ(state_bytes_moved(spec_of("qwen3.5-27b", "tp1:bf16", 100), 100),
+            2 * kMatrices + kHistories + 16 * 100 * 2 * 4 * 256 * 2);
+  EXPECT_EQ(valid_degrees(find_model("qwen3.5-27b")), (std::vector{1, 2, 4, 8}));
+}
+
+TEST(Presets, GemmasExpertsTakeAThirdAllReduce) {
+  EXPECT_EQ(all_reduces_per_token(spec_of("gemma-3-27b", "tp2:bf16", 0)), 2 * 62);
+  EXPECT_EQ(all_reduces_per_token(spec_of("gemma-4-26b-a4b", "tp2:bf16", 0)), 3 * 30);
+}
+
 TEST(Shards, RefuseADegreeThatDoesNotDivideTheModel) {
   EXPECT_TRUE(mentions(refusal_of([] { spec_of("GPT-OSS-20B", "tp3:bf16", 0); }),
                        "the degrees that do are 1, 2, 4, 8, 16, 32, 64"));
@@ -50,8 +65,8 @@ TEST(Shards, ArePaddedToWholeBlocksAndRepeatKvHeads) {
   }
   for (int index = 0; index < 8; ++index) {
     const Shard shard = spec_of("qwen3-30b-a3b", "tp8:fp8", 0, 1, index).shard;
-    EXPECT_EQ(shard.kv_heads.first, shard.heads.first / 8);
-    EXPECT_EQ(shard.kv_heads.count, 1);
+    EXPECT_EQ(shard.share_of(4).first, shard.share_of(32).first / 8);
+    EXPECT_EQ(shard.share_of(4).count, 1);
   }
 }
 

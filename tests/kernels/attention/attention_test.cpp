@@ -1,5 +1,6 @@
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/reference.hpp"
+#include "kernels/moe/reference.hpp"
 #include "kernels/tokens/tokens.hpp"
 #include "tests/support/device_test.hpp"
 
@@ -16,6 +17,8 @@ struct AttentionCase {
   PassShape pass{};
   bool normed = false;
   int stagger = 0;  // how much further each later sequence is
+  bool values_are_keys = false;
+  bool has_extras = false;  // gates, normed values, and queries that grow
 };
 
 using Vector = std::vector<double>;
@@ -110,7 +113,8 @@ class AttentionTest : public DeviceTest {
   Check check(const AttentionCase& item, bool in_fp8) {
     const PassShape pass = item.pass;
     const int dim = item.dim;
-    const int all_heads = item.heads + 2 * item.kv_heads;
+    const int first_gate = item.heads + (item.values_are_keys ? 1 : 2) * item.kv_heads;
+    const int all_heads = first_gate + (item.has_extras ? item.heads : 0);
     std::vector<Cursor> cursors(pass.sequences);
     for (int i = 0; i < pass.sequences; ++i) cursors[i] = {pass.sequences - i, item.position + i * item.stagger};
     const int capacity = cursors.back().position + pass.positions + (item.normed ? 0 : 200);
@@ -135,7 +139,11 @@ class AttentionTest : public DeviceTest {
                  {},
                  {},
                  cursors.data(),
-                 out.data()};
+                 out.data(),
+                 item.values_are_keys,
+                 item.has_extras,
+                 item.has_extras,
+                 item.has_extras ? QueryScale{0.8F, 0.3F, 50} : QueryScale{}};
     TestCache keys(device(), 4, op, pass.sequences + 1, in_fp8, 0.03F);
     TestCache values(device(), 5, op, pass.sequences + 1, in_fp8, 0.007F);  // so that some saturate
     op.keys = keys.cache;
@@ -174,13 +182,19 @@ class AttentionTest : public DeviceTest {
         std::ranges::copy(held, to.history.begin() + (first_row + position) * dim);
       };
       append(keys, turn(input(item.heads + kv), key_gain, angles));
-      append(values, input(item.heads + item.kv_heads + kv));
+      const Vector value = input(first_gate - item.kv_heads + kv);
+      append(values, item.has_extras ? reference::rms_norm(value, Vector(dim, 1), kEpsilon) : value);
       const int first = item.window > 0 ? std::max(0, position + 1 - item.window) : 0;
       for (int head = kv * group; head < (kv + 1) * group; ++head) {
-        comparison.add_vector(
-            where + ", head " + std::to_string(head), slice(outputs, token * item.heads + head, dim),
-            attend(turn(input(head), query_gain, angles), keys.history, values.history, first_row + first,
-                   first_row + position, item.sinks ? Vector{sink_logits[head]} : Vector{}));
+        Vector query = turn(input(head), query_gain, angles);
+        const int periods = 1 + position / 50;
+        for (double& element : query) element *= item.has_extras ? 0.8F * (1 + 0.3F * std::log(periods)) : 1;
+        Vector expected = attend(query, keys.history, values.history, first_row + first, first_row + position,
+                                 item.sinks ? Vector{sink_logits[head]} : Vector{});
+        const Vector gates = item.has_extras ? input(first_gate + head) : Vector{};
+        for (size_t i = 0; i < gates.size(); ++i) expected[i] *= reference::sigmoid(gates[i]);
+        comparison.add_vector(where + ", head " + std::to_string(head), slice(outputs, token * item.heads + head, dim),
+                              expected);
       }
     }
     comparison.require(keys.spares_others(pass.sequences + 1) && values.spares_others(pass.sequences + 1),
@@ -221,6 +235,15 @@ TEST_P(AttentionTest, PromptsMatchFp64) {
   expect_right({4, 2, 64, 70, true, 0, {2, 150}});
   expect_right({1, 1, 96, 3, false, 61, {1, 70}});
   expect_right({6, 2, 32, 0, true, 100, {3, 2}, true});
+}
+
+TEST_P(AttentionTest, WideHeadsAndTheOptionsOfQwenAndGemma) {
+  for (const int dim : {32, 128, 256, 512}) {
+    for (const PassShape pass : {PassShape{2, 1}, PassShape{1, 70}}) {
+      expect_right({3, 1, dim, 0, false, 600, pass, true, 40, dim == 512, true});
+      expect_right({2, 2, dim, 40, false, 30, pass, true, 40, dim != 512, dim != 256});
+    }
+  }
 }
 
 TEST_P(AttentionTest, ArgmaxFeedsBackEachSequencesFirstBestTokenAndItsEmbedding) {

@@ -111,23 +111,29 @@ class ProjectionTest : public DeviceTest {
     return comparison.result();
   }
 
-  /// `favourite`, if given, is among every token's experts.
+  /// `favourite`, if given, is among every token's experts. A shared expert comes with GELU and with scales.
   Check check_feed_forward(Recipe recipe, Router router, int hidden, int width, int tokens,
                            std::optional<int> favourite = {}) {
     const TestMatrix gate_up(device(), recipe.format, router.experts, 2 * width, hidden);
     const TestMatrix down(device(), recipe.format, router.experts, hidden, width);
     const Array<Bf16Bits> stream = random_bf16(1, tokens * hidden, 0.3F);
     const Array<Bf16Bits> gain = random_bf16(2, hidden, 0.2F, 1);
-    const Array<float> logits = random_floats(3, tokens * router.experts);
-    for (int token = 0; favourite && token < tokens; ++token) logits.upload({5}, token * router.experts + *favourite);
+    const int pitch = router.logit_pitch();
+    const Array<float> logits = random_floats(3, tokens * pitch);
+    for (int token = 0; favourite && token < tokens; ++token) logits.upload({5}, token * pitch + *favourite);
+    const Array<Bf16Bits> scales = random_bf16(4, router.experts, 0.3F, 1);
     const Array<int32_t> choices(device(), int64_t{tokens} * router.top_k);
     const Array<uint32_t> times_chosen(device(), std::vector<uint32_t>(router.experts));
     const Array<Bf16Bits> activations(device(), choices.size() * width);
     const bool routed = router.experts > 1;
-    if (routed)
-      router = {router.experts, router.top_k, router.renormalise, logits.data(), choices.data(), times_chosen.data()};
+    if (routed) {
+      router = {router.experts, router.top_k,       router.renormalise,
+                logits.data(),  choices.data(),     times_chosen.data(),
+                nullptr,        router.shares_last, router.shares_last ? scales.data() : nullptr};
+    }
     const Vector before = widen(stream.download());
-    const Activation activation = routed ? Activation::kClampedSwiGlu : Activation::kSwiGlu;
+    Activation activation = routed ? Activation::kClampedSwiGlu : Activation::kSwiGlu;
+    if (router.shares_last) activation = Activation::kGeGlu;
     device().run(FeedForward{gate_up.weights,
                              down.weights,
                              activation,
@@ -142,9 +148,15 @@ class ProjectionTest : public DeviceTest {
     Comparison comparison("fp64", reference::kBf16Rounding * (tokens > kMostBatch ? 2 : 1));
     const auto all = [](int count) { return reference::sample_indices(count, count, 0); };
     for (const int64_t token : reference::sample_indices(tokens, 3, 0)) {
-      const Vector scores = widen(logits.download(token * router.experts, router.experts));
-      const std::vector<int> experts = reference::top_k(scores, router.top_k);
-      const Vector shares = reference::expert_weights(scores, experts, router.renormalise);
+      const Vector scores = widen(logits.download(token * pitch, router.routed_experts()));
+      std::vector<int> experts = reference::top_k(scores, router.routed_slots());
+      Vector shares = reference::expert_weights(scores, experts, router.renormalise);
+      if (router.shares_last) {
+        experts.push_back(router.experts - 1);
+        shares.push_back(reference::sigmoid(logits.download(token * pitch + experts.back(), 1).front()));
+        for (int slot = 0; slot < router.top_k; ++slot)
+          shares[slot] *= widen(scales.download(experts[slot], 1)).front();
+      }
       comparison.require(!routed || choices.download(token * router.top_k, router.top_k) == experts,
                          what + "wrong experts");
       Vector expected = row_of(before, token, hidden);
@@ -244,6 +256,16 @@ TEST_P(ProjectionTest, FeedForwardTakesManyExpertsAndUnevenLoads) {
   }
   EXPECT_TRUE(passes(check_feed_forward({kBf16}, {4, 1}, 160, 72, 400, 2)));  // three experts get nothing
   EXPECT_TRUE(passes(check_feed_forward({kMxfp4}, {2, 2}, 160, 96, 300)));
+}
+
+TEST_P(ProjectionTest, ASharedExpertTakesEveryToken) {
+  for (const int tokens : {1, 9, 20, 130}) {
+    EXPECT_TRUE(passes(check_feed_forward(
+        {kFp8}, {.experts = 33, .top_k = 3, .renormalise = tokens != 9, .shares_last = true}, 64, 48, tokens)));
+    EXPECT_TRUE(passes(
+        check_feed_forward({kBf16}, {.experts = kMostModelExperts + 1, .top_k = kMostModelTopK, .shares_last = true},
+                           32, 24, tokens, 511)));
+  }
 }
 
 ON_EVERY_DEVICE_AND_WITHOUT_WGMMA(ProjectionTest);

@@ -1,0 +1,97 @@
+// The gated delta rule (Yang, Kautz and Hatamizadeh, 2024), which stands for attention in most layers of Qwen3.5.
+// Pointers are to device memory, 16-byte aligned. C++17.
+#pragma once
+
+#include "kernels/moe/moe.hpp"
+
+namespace rankbench {
+
+constexpr int kConvTaps = 4;
+constexpr float kLengthEpsilon = 1e-6F;  // added to the squared length of a query or a key
+
+/// Queries, keys and values pass through a causal convolution and SiLU, and are rounded to BF16. Keys are then scaled
+/// to length 1, and queries to 1 / sqrt(head_dim). For each position, each value head's state S takes
+///   S *= decay;  S += key (strength (value - S'key))';  out = norm(S'query) gain silu(gate).
+/// A sequence at position 0 has no state or history, whatever the memory holds.
+struct DeltaNet {
+  PassShape pass;
+  int key_heads = 0;  // and query heads; neighbouring value heads share one
+  int value_heads = 0;
+  int head_dim = 0;
+  const Bf16Bits* inputs = nullptr;     // [token][input_pitch]: queries, keys, values, gates, strengths and steps
+  const Bf16Bits* taps = nullptr;       // [channel][kConvTaps], the present position's last
+  const Bf16Bits* log_rates = nullptr;  // by value head, as are the biases
+  const Bf16Bits* step_biases = nullptr;
+  const Bf16Bits* gain = nullptr;
+  float norm_epsilon = 0;
+  float* states = nullptr;      // [sequence][value head][key column][value column]
+  Bf16Bits* history = nullptr;  // the convolution's last inputs: [sequence][channel][position % kConvTaps]
+  const Cursor* cursors = nullptr;
+  Bf16Bits* out = nullptr;  // [token][value head][head_dim]
+
+  [[nodiscard]] RB_HOST_DEVICE int group() const { return value_heads / key_heads; }
+
+  /// Where a value head's own start among a token's inputs.
+  [[nodiscard]] RB_HOST_DEVICE int query_at(int head) const { return head / group() * head_dim; }
+  [[nodiscard]] RB_HOST_DEVICE int key_at(int head) const { return query_at(head) + key_heads * head_dim; }
+  [[nodiscard]] RB_HOST_DEVICE int value_at(int head) const { return (2 * key_heads + head) * head_dim; }
+  [[nodiscard]] RB_HOST_DEVICE int gate_at(int head) const { return value_at(value_heads + head); }
+  [[nodiscard]] RB_HOST_DEVICE int strength_at(int head) const { return gate_at(value_heads) + head; }
+  [[nodiscard]] RB_HOST_DEVICE int step_at(int head) const { return strength_at(value_heads + head); }
+
+  [[nodiscard]] RB_HOST_DEVICE int channels() const { return gate_at(0); }
+  [[nodiscard]] RB_HOST_DEVICE int input_pitch() const { return round_up(step_at(value_heads), 16); }
+  [[nodiscard]] RB_HOST_DEVICE const Bf16Bits* input(int64_t token) const { return inputs + token * input_pitch(); }
+
+  [[nodiscard]] RB_HOST_DEVICE float* state(int64_t sequence, int head) const {
+    return states + (sequence * value_heads + head) * head_dim * head_dim;
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE Bf16Bits* past(int64_t sequence, int channel, int position) const {
+    return history + (sequence * channels() + channel) * kConvTaps + position % kConvTaps;
+  }
+
+  /// The input at `index` of the pass's `sequence`. A negative one is from the history.
+  [[nodiscard]] RB_HOST_DEVICE float input_at(int64_t sequence, Cursor cursor, int index, int channel) const {
+    if (index >= 0) return bf16_to_float(input(sequence * pass.positions + index)[channel]);
+    return cursor.position + index >= 0 ? bf16_to_float(*past(cursor.sequence, channel, cursor.position + index)) : 0;
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE float convolved(int64_t sequence, Cursor cursor, int index, int channel) const {
+    float sum = 0;
+    RB_UNROLL
+    for (int tap = 0; tap < kConvTaps; ++tap)
+      sum = fmaf(input_at(sequence, cursor, index + tap + 1 - kConvTaps, channel),
+                 bf16_to_float(taps[channel * kConvTaps + tap]), sum);
+    return round_to_bf16(gated<true>(sum, sum));
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE float strength(int64_t token, int head) const {
+    return gated<false>(1, bf16_to_float(input(token)[strength_at(head)]));
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE float log_decay(int64_t token, int head) const {
+    const float step = bf16_to_float(input(token)[step_at(head)]) + bf16_to_float(step_biases[head]);
+    return -expf(bf16_to_float(log_rates[head])) * (step > 20 ? step : log1pf(expf(step)));
+  }
+
+  /// `normed` is S'query under its norm.
+  RB_HOST_DEVICE void store(int64_t token, int head, int column, float normed) const {
+    const float gate = bf16_to_float(input(token)[gate_at(head) + column]);
+    out[(token * value_heads + head) * head_dim + column] =
+        float_to_bf16(normed * bf16_to_float(gain[column]) * gated<true>(gate, gate));
+  }
+};
+
+RB_OPERATION(DeltaNet)
+
+/// A GPU takes prompts in chunks of this many positions, and needs at most this much scratch memory for each chunk of
+/// each value head.
+constexpr int kChunkPositions = 32;
+constexpr int kChunkBytes = 11 * 1024;
+
+namespace cuda {
+Launch prepare_delta_prompt(Gpu& gpu, const DeltaNet& op);
+}
+
+}  // namespace rankbench
