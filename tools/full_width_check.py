@@ -62,7 +62,7 @@ def random_model(family: str, arguments: argparse.Namespace) -> Any:
         if name.endswith("conv1d.weight"):
             values.normal_()
         elif name.endswith("A_log"):
-            values.normal_(-4, 1)  # so that a state remembers some tens of positions
+            values.normal_(-7, 1)  # so that a state remembers the prompt
         elif name.endswith("q_norm.weight"):
             values.fill_(SHARPNESS * len(values) ** -0.5 if family == "gemma4_text" else SHARPNESS - 1)
         elif values.dim() > 1:
