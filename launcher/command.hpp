@@ -71,6 +71,7 @@ int on_first_rank(const Command& command, const std::vector<std::string>& argume
 
 Command run_command();
 Command decode_command();
+Command serve_command();
 Command generate_command();
 Command quality_command();
 Command collective_command();

@@ -40,10 +40,10 @@ std::vector<std::string> with_command(std::vector<std::string> arguments) {
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{run_command(),     decode_command(),     model_command(),  generate_command(),
-                                      quality_command(), collective_command(), accept_command(), judge_command(),
-                                      check_command(),   import_command(),     report_command(), compare_command(),
-                                      list_command(),    devices_command()};
+  const std::vector<Command> commands{run_command(),      serve_command(),   decode_command(),     model_command(),
+                                      generate_command(), quality_command(), collective_command(), accept_command(),
+                                      judge_command(),    check_command(),   import_command(),     report_command(),
+                                      compare_command(),  list_command(),    devices_command()};
   const std::vector<std::string> names = each_of(commands, &Command::name);
   if (arguments.empty()) throw UsageError(fmt::format("name a command: {}; see `rankbench --help`", join(names, ", ")));
   const std::string& name = arguments.front();

@@ -36,6 +36,10 @@ class Measurement {
 
   void run(Suite& suite, const std::vector<Case>& cases);
 
+  std::vector<Record> run_side_by_side(const Suite& suite, const std::vector<Case>& cases, bool is_kept) {
+    return runner_->run_side_by_side(suite, cases, is_kept);
+  }
+
   /// On rank 0.
   [[nodiscard]] const Run& so_far() const { return recorder_->so_far(); }
 

@@ -22,19 +22,6 @@ std::string short_list(const Flags& flags, const std::string& flag, size_t most)
   return text;
 }
 
-std::vector<int> read_numbers(const Flags& flags, const std::string& flag, int least, int most) {
-  std::vector<int> numbers;
-  for (const std::string& piece : split(short_list(flags, flag, kLongestList), ',')) {
-    const int64_t number = parse_integer(piece).value_or(-1);
-    if (number < least || number > most) {
-      throw UsageError(fmt::format("--{} takes a whole number from {} to {}, or a list of them, not '{}'", flag, least,
-                                   most, piece));
-    }
-    numbers.push_back(static_cast<int>(number));
-  }
-  return numbers;
-}
-
 constexpr int kMostSamples = 100'000;
 constexpr double kMostSlowdown = 1000;
 
@@ -65,6 +52,19 @@ Drill read_drill(const std::string& text, int world_size) {
 }
 
 }  // namespace
+
+std::vector<int> read_numbers(const Flags& flags, const std::string& flag, int least, int most) {
+  std::vector<int> numbers;
+  for (const std::string& piece : split(short_list(flags, flag, kLongestList), ',')) {
+    const int64_t number = parse_integer(piece).value_or(-1);
+    if (number < least || number > most) {
+      throw UsageError(fmt::format("--{} takes a whole number from {} to {}, or a list of them, not '{}'", flag, least,
+                                   most, piece));
+    }
+    numbers.push_back(static_cast<int>(number));
+  }
+  return numbers;
+}
 
 std::vector<FlagSpec> arm_flags(const std::string& usual_arms) {
   return {{"arms", "LIST", fmt::format("the ways to serve it, each tpN:bf16|fp8|mxfp4 (default {})", usual_arms)},

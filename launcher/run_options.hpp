@@ -16,6 +16,9 @@ std::vector<FlagSpec> arm_flags(const std::string& usual_arms);
 std::vector<FlagSpec> decode_flags();
 FlagSpec baseline_model_flag();
 
+/// Of a flag that takes a short list.
+std::vector<int> read_numbers(const Flags& flags, const std::string& flag, int least, int most);
+
 /// Calls `read`, which reads input files, here or on rank 0 alone, and returns what it did.
 using ReadOnce = std::function<std::string(const std::function<std::string()>& read)>;
 

@@ -115,7 +115,7 @@ class AttentionBlock final : public Block {
 
     variant = std::to_string(window_);
     // A GPU stages the keys and values that a pass of prompts sees, in BF16.
-    memory = {.state = offset(2 * spec->batch),
+    memory = {.state = offset(2 * spec->cached_sequences()),
               .a_token = int64_t{10} * qkv_.weights.rows,
               .of_prefill = int64_t{4} * spec->prompts_a_pass() * slots_ * kv_heads_.count * dim};
   }
@@ -130,7 +130,6 @@ class AttentionBlock final : public Block {
     auto* qkv = pass.buffer<Bf16Bits>("qkv", qkv_.weights.rows);
     const Project project{weights.of(qkv_), pass.normed_stream(qkv_, gain_), {.stream = qkv}};
     Attention attention = over_cache(pass.state());
-    attention.pass = pass.shape();
     attention.qkv = qkv;
     attention.rotation = shard.rotations[kind_index_].data();
     attention.query_gain = weights.values_of(query_gain_);
@@ -140,10 +139,13 @@ class AttentionBlock final : public Block {
     attention.out = pass.buffer<Bf16Bits>("attended", output_.weights.cols);
     const Project output{weights.of(output_), pass.inputs(output_, attention.out), pass.term()};
     BlockLaunches launches{{{StepPart::kProjections, shard.device.prepare(project)},
-                            {StepPart::kAttention, shard.device.prepare(attention)},
+                            {StepPart::kAttention, {}},
                             {StepPart::kProjections, shard.device.prepare(output)}},
                            output};
-    if (slots_ < spec->capacity && attention.pass.positions > 1) {
+    launches.mixer = [&device = shard.device, attention](const Segment& segment) {
+      return device.prepare(attention.over(segment.shape, segment.first_token, segment.first_cursor));
+    };
+    if (slots_ < spec->capacity && pass.has_prompts()) {
       launches.foresee = [this, &device = shard.device, attention](const std::vector<TokenTrace>& tokens) {
         return each_of(tokens, [&](const TokenTrace& token) {
           return NamedValues{{"attended", foresee(device, attention, token)}};
@@ -159,7 +161,7 @@ class AttentionBlock final : public Block {
     const int position = check.token.position;
     const Attention op = over_cache(check.state());
     const TokenHeads heads(op, kind_.rope, check.seen.buffers.at("qkv"), position);
-    const bool is_still_cached = check.last_position() - position < slots_;
+    const bool is_still_cached = check.token.after < slots_;
     for (int kv_head = 0; is_still_cached && kv_head < op.kv_heads; ++kv_head) {
       const Seen own = cached(check.device(), op, check.token.sequence, kv_head, position, position + 1);
       const Vector key = heads.key(kv_head, reference::column_of(key_gain_));
@@ -175,15 +177,15 @@ class AttentionBlock final : public Block {
   }
 
   void synthesize_state(Device& device, void* state) const override {
-    for (int index = 0; index < 2 * spec->batch; ++index) {
-      const bool of_values = index >= spec->batch;
-      const Synthetic source{
-          .key = named_key(spec->seed, fmt::format("cache.{}.{}.{}", layer, index % spec->batch, of_values)),
-          .global_cols = kind_.head_dim,
-          .deviation = of_values ? 1 : static_cast<float>(kind_.rope.amplitude),
-          .first_row = kv_heads_.first * kHeadStride,
-          .rows_taken = slots_,
-          .rows_apart = kHeadStride};
+    for (int index = 0; index < 2 * spec->cached_sequences(); ++index) {
+      const bool of_values = index >= spec->cached_sequences();
+      const Synthetic source{.key = named_key(spec->seed, fmt::format("cache.{}.{}.{}", layer,
+                                                                      index % spec->cached_sequences(), of_values)),
+                             .global_cols = kind_.head_dim,
+                             .deviation = of_values ? 1 : static_cast<float>(kind_.rope.amplitude),
+                             .first_row = kv_heads_.first * kHeadStride,
+                             .rows_taken = slots_,
+                             .rows_apart = kHeadStride};
       device.prepare(Synthesize{.format = spec->arm.cache_precision(),
                                 .source = source,
                                 .rows = int64_t{kv_heads_.count} * slots_,
@@ -193,7 +195,7 @@ class AttentionBlock final : public Block {
   }
 
   [[nodiscard]] int64_t state_bytes_moved(int position) const override {
-    return memory.state / slots_ * (window_ > 0 ? std::min(window_ - 1, position) : position);
+    return offset(2 * spec->batch) / slots_ * (window_ > 0 ? std::min(window_ - 1, position) : position);
   }
 
   [[nodiscard]] double other_products() const override {
@@ -231,7 +233,7 @@ class AttentionBlock final : public Block {
             .window = window_,
             .norm_epsilon = spec->model.norm_epsilon,
             .keys = {state, spec->arm.fp8_kv, scales_[0]},
-            .values = {static_cast<uint8_t*>(state) + offset(spec->batch), spec->arm.fp8_kv, scales_[1]},
+            .values = {static_cast<uint8_t*>(state) + offset(spec->cached_sequences()), spec->arm.fp8_kv, scales_[1]},
             .values_are_keys = kind_.values_are_keys,
             .norms_values = spec->model.value_norms,
             .has_gates = spec->model.attention_gates,
@@ -269,7 +271,7 @@ class AttentionBlock final : public Block {
       return TokenHeads(op, kind_.rope, widen(qkv), position);
     };
     const int first = op.first_visible(token.position);
-    const int first_new = std::max(first, token.position - token.index % op.pass.positions);
+    const int first_new = std::max(first, token.position - token.before);
     const Vector gain = reference::column_of(key_gain_);
     std::vector<Seen> seen(op.kv_heads);
     for (int kv_head = 0; kv_head < op.kv_heads; ++kv_head)

@@ -23,10 +23,19 @@ struct TokenTrace;
 
 using NamedValues = std::map<std::string, std::vector<double>>;
 
+/// Some neighbouring tokens of a pass, with their cursors.
+struct Segment {
+  PassShape shape;
+  int first_token = 0;
+  int first_cursor = 0;
+};
+
 /// A block's work in one pass.
 struct BlockLaunches {
   std::vector<std::pair<StepPart, Launch>> stages;  // the last is `writer`'s, which may be fused with the all-reduce
   std::optional<StreamWriter> writer;               // none if the block has no all-reduce
+  /// If its tokens meet each other: makes the stage of StepPart::kAttention, which `stages` leaves empty.
+  std::function<Launch(const Segment& segment)> mixer;
   /// If it routes: before the last stage, makes the pass's first token choose these experts.
   std::function<void(std::span<const int> experts)> impose;
   /// If later stages overwrite state that the check needs: after the first stage, works out what they must give.

@@ -36,7 +36,7 @@ class DeltaNetBlock final : public Block {
                           {values_.first * dim, values_.count * dim}, false);
 
     is_recurrent = true;
-    memory = {.state = matrix_bytes() + kBf16.row_bytes(int64_t{spec->batch} * own.channels() * kConvTaps),
+    memory = {.state = matrix_bytes() + kBf16.row_bytes(int64_t{spec->cached_sequences()} * own.channels() * kConvTaps),
               .padding = format.matrix_bytes(own.input_pitch() - input_.weights.used_rows, hidden),
               .a_token = int64_t{10} * own.input_pitch() + int64_t{values_.count} * (kChunkBytes / kChunkPositions),
               .of_prefill = int64_t{spec->prompts_a_pass()} * values_.count * kChunkBytes};
@@ -52,7 +52,6 @@ class DeltaNetBlock final : public Block {
     auto* inputs = pass.buffer<Bf16Bits>("inputs", input_.weights.rows);
     const Project project{weights.of(input_), pass.normed_stream(input_, gain_), {.stream = inputs}};
     DeltaNet net = over_state(pass.state());
-    net.pass = pass.shape();
     net.inputs = inputs;
     net.taps = weights.values_of(taps_);
     net.log_rates = weights.values_of(log_rates_);
@@ -63,9 +62,13 @@ class DeltaNetBlock final : public Block {
     const Project output{weights.of(output_), pass.inputs(output_, net.out), pass.term()};
     return {
         .stages = {{StepPart::kProjections, shard.device.prepare(project)},
-                   {StepPart::kAttention, shard.device.prepare(net)},
+                   {StepPart::kAttention, {}},
                    {StepPart::kProjections, shard.device.prepare(output)}},
         .writer = output,
+        .mixer =
+            [&device = shard.device, net](const Segment& segment) {
+              return device.prepare(net.over(segment.shape, segment.first_token, segment.first_cursor));
+            },
         .foresee = [this, &device = shard.device, net](const auto& tokens) { return foresee(device, net, tokens); }};
   }
 
@@ -75,7 +78,7 @@ class DeltaNetBlock final : public Block {
     check.compare_projection("delta net's inputs", input_, gain_, check.seen.buffers.at("inputs"));
     check.compare("delta rule", recalled, foreseen.at("recalled"));
     check.compare_term(check.product(output_, 0, recalled, {}, check.rows_of(spec->model.hidden)));
-    if (check.token.position != check.last_position()) return;
+    if (check.token.after > 0) return;
     const auto left = reference::DeltaMemory::read(check.device(), over_state(check.state()),
                                                    {check.token.sequence, check.token.position + 1});
     check.compare("recurrent state", left.state, foreseen.at("state"));
@@ -90,7 +93,7 @@ class DeltaNetBlock final : public Block {
       device.prepare(Synthesize{.format = format, .source = source, .rows = rows.count, .cols = cols, .blocks = to})();
     };
     const int dim = net.head_dim;
-    for (int sequence = 0; sequence < spec->batch; ++sequence) {
+    for (int sequence = 0; sequence < spec->cached_sequences(); ++sequence) {
       fill(std::to_string(sequence), kF32, {values_.first * dim, values_.count * dim}, dim, 0.1F,
            net.state(sequence, 0));
       for (const RowWindow& window : channels_of("")) {
@@ -109,7 +112,7 @@ class DeltaNetBlock final : public Block {
 
  private:
   [[nodiscard]] int64_t matrix_bytes() const {
-    return kF32.row_bytes(int64_t{spec->batch} * values_.count * whole_.head_dim * whole_.head_dim);
+    return kF32.row_bytes(int64_t{spec->cached_sequences()} * values_.count * whole_.head_dim * whole_.head_dim);
   }
 
   /// The part of the operation that no pass changes.
@@ -170,10 +173,9 @@ class DeltaNetBlock final : public Block {
     reference::DeltaMemory carried;
     int next = 0;
     for (const TokenTrace& token : tokens) {
-      const int before = token.index % net.pass.positions;
-      if (next <= token.index - before) {
-        next = token.index - before;
-        carried = reference::DeltaMemory::read(device, net, {token.sequence, token.position - before});
+      if (next <= token.index - token.before) {
+        next = token.index - token.before;
+        carried = reference::DeltaMemory::read(device, net, {token.sequence, token.position - token.before});
       }
       const reference::Vector recalled =
           reference::advance(device, net, weights, next, token.index + 1 - next, carried);

@@ -19,7 +19,7 @@ ShardState::ShardState(Device& its_device, DecodeSpec its_spec, std::shared_ptr<
       blocks(blocks_of(TensorMaker(spec))),
       weights(its_weights ? std::move(its_weights) : std::make_shared<ShardWeights>(device, spec)),
       state_offsets{0},
-      cursors(device, std::vector<Cursor>(spec.batch)),
+      cursors(device, std::vector<Cursor>(spec.mixes_passes ? 2 * spec.batch : spec.batch)),
       times_chosen(device, std::vector<uint32_t>(blocks.size() * spec.model.stored_mlps())) {
   for (const auto& block : blocks) state_offsets.push_back(state_offsets.back() + block->memory.state);
   for (const Heads& heads : spec.model.kinds_of_heads())
@@ -51,34 +51,46 @@ std::vector<size_t> ShardState::blocks_to_check() const {
   return indices;
 }
 
+PassMemory::PassMemory(const ShardState& state, PassShape its_shape, int its_most_tokens)
+    : shape(its_shape),
+      most_tokens(std::max(its_most_tokens, shape.tokens())),
+      stream(state.device, int64_t{most_tokens} * state.spec.model.hidden),
+      mixers(state.blocks.size()) {}
+
 const ShardState& BlockPass::shard() const { return layers_.state_; }
-PassShape BlockPass::shape() const { return layers_.pass_; }
+int BlockPass::tokens() const { return layers_.tokens_; }
+bool BlockPass::has_prompts() const { return tokens() > layers_.memory_->shape.sequences; }
 uint32_t* BlockPass::times_chosen() const {
   return shard().times_chosen.data() + block_ * shard().spec.model.stored_mlps();
 }
 
-PassBuffer& BlockPass::find_buffer(const std::string& name, int64_t width) {
-  PassBuffer& found = layers_.buffers_[{name, width}];
+PassBuffer& BlockPass::find_buffer(const std::string& name, int64_t width, int64_t value_bytes) {
+  PassMemory& memory = *layers_.memory_;
+  const auto [place, is_new] = memory.buffers.try_emplace({name, width});
+  PassBuffer& found = place->second;
+  if (is_new) found.memory = {shard().device, memory.most_tokens * width * value_bytes};
+  // Padding reads rows that no mixer has written.
+  if (is_new && memory.most_tokens > memory.shape.tokens()) found.memory.fill_bytes(0);
   layers_.blocks_[block_].buffers[name] = &found;
   return found;
 }
 
 TokenInputs BlockPass::inputs(const LinearTensors& matrix, const Bf16Bits* values) const {
   return {values,
-          shape().tokens(),
+          tokens(),
           nullptr,
           shard().spec.model.norm_epsilon,
           layers_.fp8_inputs_ && matrix.weights.format == kFp8,
-          shape().positions > 1};
+          has_prompts()};
 }
 
 TokenInputs BlockPass::normed_stream(const LinearTensors& matrix, const Tensor& gain) const {
-  TokenInputs normed = inputs(matrix, layers_.stream_.data());
+  TokenInputs normed = inputs(matrix, layers_.stream().data());
   normed.norm_gain = shard().weights->values_of(gain);
   return normed;
 }
 
-Bf16Bits* BlockPass::stream() const { return layers_.stream_.data(); }
+Bf16Bits* BlockPass::stream() const { return layers_.stream().data(); }
 
 VectorOutput BlockPass::term(const char* apart) {
   const DecodeSpec& spec = shard().spec;
@@ -86,29 +98,49 @@ VectorOutput BlockPass::term(const char* apart) {
   return {.stream = stream(), .add_to_stream = spec.shard.leads()};
 }
 
-Layers::Layers(const ShardState& state, PassShape pass, bool fp8_inputs)
+Layers::Layers(const ShardState& state, PassShape pass, bool fp8_inputs, int most_tokens)
     : state_(state),
-      pass_(pass),
-      fp8_inputs_(fp8_inputs),
-      stream_(state.device, int64_t{pass.tokens()} * state.spec.model.hidden),
-      blocks_(state.blocks.size()) {
+      memory_(std::make_shared<PassMemory>(state, pass, most_tokens)),
+      tokens_(pass.tokens()),
+      fp8_inputs_(fp8_inputs) {
+  prepare_blocks();
+}
+
+Layers::Layers(const Layers& step, int tokens)
+    : state_(step.state_), memory_(step.memory_), tokens_(tokens), fp8_inputs_(true) {
+  prepare_blocks();
+}
+
+void Layers::prepare_blocks() {
+  blocks_.resize(state_.blocks.size());
   // The last first: an MLP asks for the most scratch memory, which the others then share.
   for (size_t index = blocks_.size(); index-- > 0;) {
     BlockPass own(*this, index);
-    blocks_[index].launches = state.blocks[index]->prepare(own);
+    const BlockLaunches& launches = blocks_[index].launches = state_.blocks[index]->prepare(own);
+    if (launches.mixer && !memory_->mixers[index]) memory_->mixers[index] = launches.mixer({memory_->shape});
   }
 }
 
-Launch Layers::embed(const int32_t* ids) const {
-  return state_.device.prepare(Embed{state_.weights->values_of(state_.ends.embedding), state_.spec.model.hidden, ids,
-                                     pass_.tokens(), stream_.data(), state_.spec.model.embedding_scale});
+Launch Layers::embed(const int32_t* ids, int first_token, int tokens) const {
+  const Model& model = state_.spec.model;
+  return state_.device.prepare(Embed{state_.weights->values_of(state_.ends.embedding), model.hidden, ids, tokens,
+                                     stream().data() + int64_t{first_token} * model.hidden, model.embedding_scale});
 }
 
-Launch Layers::run(Communicator& communicator, StepPart last_part) const {
+Launch Layers::stage_of(size_t block, size_t stage, const std::vector<Segment>& prompts) const {
+  const BlockLaunches& launches = blocks_[block].launches;
+  if (const Launch& launch = launches.stages[stage].second) return launch;
+  std::vector<Launch> mixers{memory_->mixers[block]};
+  for (const Segment& prompt : prompts) mixers.push_back(launches.mixer(prompt));
+  return in_sequence(mixers);
+}
+
+Launch Layers::run(Communicator& communicator, StepPart last_part, const std::vector<Segment>& prompts) const {
   std::vector<Launch> launches;
-  for (const Prepared& block : blocks_) {
-    for (const auto& [part, launch] : block.launches.stages) {
-      if (part <= last_part) launches.push_back(launch);
+  for (size_t index = 0; index < blocks_.size(); ++index) {
+    const Prepared& block = blocks_[index];
+    for (size_t stage = 0; stage < block.launches.stages.size(); ++stage) {
+      if (block.launches.stages[stage].first <= last_part) launches.push_back(stage_of(index, stage, prompts));
     }
     if (last_part != StepPart::kAllReduce || !block.launches.writer) continue;
     if (Launch fused = communicator.fuse_all_reduce(*block.launches.writer)) {
@@ -120,7 +152,8 @@ Launch Layers::run(Communicator& communicator, StepPart last_part) const {
   return in_sequence(launches);
 }
 
-void Layers::trace(Communicator& communicator, std::vector<TokenTrace>& tokens, const Routes* imposed) const {
+void Layers::trace(Communicator& communicator, std::vector<TokenTrace>& tokens, const Routes* imposed,
+                   const std::vector<Segment>& prompts) const {
   const Model& model = state_.spec.model;
   const auto note = [&](const Bf16Bits* values, std::vector<double> BlockTrace::*which) {
     std::vector<Bf16Bits> row(model.hidden);
@@ -135,21 +168,23 @@ void Layers::trace(Communicator& communicator, std::vector<TokenTrace>& tokens, 
     const auto& [launches, buffers] = blocks_[index];
     for (TokenTrace& token : tokens) token.blocks.emplace_back();
     for (size_t stage = 0; stage + 1 < launches.stages.size(); ++stage) {
-      launches.stages[stage].second();
+      const Launch launch = stage_of(index, stage, prompts);
+      launch();
+      state_.device.synchronize();  // before it lets go of its memory
       if (stage > 0 || !launches.foresee || std::ranges::count(checked, index) == 0) continue;
       std::vector<NamedValues> foreseen = launches.foresee(tokens);
       for (size_t i = 0; i < tokens.size(); ++i) tokens[i].blocks.back().foreseen = std::move(foreseen[i]);
     }
     if (launches.impose && imposed != nullptr)
       launches.impose(std::span(*imposed).subspan(model.routed_mlps() * routed++, model.top_k));
-    note(stream_.data(), &BlockTrace::before);
+    note(stream().data(), &BlockTrace::before);
     launches.stages.back().second();
     if (launches.writer) {
       note(stream_of(*launches.writer).values, &BlockTrace::partial);
       sum_term(communicator, *launches.writer)();
       note(stream_of(*launches.writer).values, &BlockTrace::summed);
     }
-    note(stream_.data(), &BlockTrace::after);
+    note(stream().data(), &BlockTrace::after);
     for (TokenTrace& token : tokens) {
       for (const auto& [name, buffer] : buffers) token.blocks.back().buffers[name] = buffer->row(token.index);
     }

@@ -34,6 +34,9 @@ struct TokenTrace {
   int sequence = 0;
   int position = 0;
   int id = 0;
+  int before = 0;  // its sequence's tokens before it in the pass, and after it
+  int after = 0;
+  bool has_logits = false;
   std::vector<BlockTrace> blocks;
 
   [[nodiscard]] Routes routes() const {
@@ -49,15 +52,10 @@ struct TokenTrace {
 struct StepTrace {
   bool fp8_inputs = false;
   bool is_prompt = false;
-  std::vector<TokenTrace> tokens;  // the last is the last of its sequence
+  std::vector<TokenTrace> tokens;  // in the order of the pass
   std::vector<float> logits;       // [sequence][this shard's slice of the vocabulary]
   std::vector<int> next_tokens;
   std::vector<int> next_positions;
-
-  /// Where that token's sequence ends in this pass.
-  [[nodiscard]] int last_position_of(const TokenTrace& token) const {
-    return is_prompt ? tokens.back().position : token.position;
-  }
 };
 
 /// What every pass of one shard works on.
@@ -92,6 +90,17 @@ struct PassBuffer {
   std::function<std::vector<double>(int64_t token)> row;
 };
 
+/// What the passes that start with one shape of tokens have in common. A mixed pass has prompts after those.
+struct PassMemory {
+  PassMemory(const ShardState& state, PassShape its_shape, int its_most_tokens);
+
+  PassShape shape;
+  int most_tokens;
+  Array<Bf16Bits> stream;
+  std::map<std::pair<std::string, int64_t>, PassBuffer> buffers;
+  std::vector<Launch> mixers;  // of that shape, by block
+};
+
 class Layers;
 
 /// What one block is prepared with.
@@ -100,16 +109,16 @@ class BlockPass {
   BlockPass(Layers& layers, size_t block) : layers_(layers), block_(block) {}
 
   [[nodiscard]] const ShardState& shard() const;
-  [[nodiscard]] PassShape shape() const;
+  [[nodiscard]] int tokens() const;
+  [[nodiscard]] bool has_prompts() const;
   [[nodiscard]] void* state() const { return shard().states.data() + shard().state_offsets[block_]; }
   [[nodiscard]] uint32_t* times_chosen() const;
 
   /// Shared with the blocks that ask for the same name and width. The block's check sees it by that name.
   template <class T>
   T* buffer(const std::string& name, int64_t width) {
-    PassBuffer& found = find_buffer(name, width);
+    PassBuffer& found = find_buffer(name, width, sizeof(T));
     if (!found.row) {
-      found.memory = {shard().device, shape().tokens() * width * int64_t{sizeof(T)}};
       found.row = [&device = shard().device, values = found.memory.as<T>(), width](int64_t token) {
         std::vector<T> row(width);
         device.copy(row.data(), values + token * width, width * int64_t{sizeof(T)});
@@ -127,7 +136,7 @@ class BlockPass {
   [[nodiscard]] Bf16Bits* stream() const;
 
  private:
-  PassBuffer& find_buffer(const std::string& name, int64_t width);
+  PassBuffer& find_buffer(const std::string& name, int64_t width, int64_t value_bytes);
 
   Layers& layers_;
   size_t block_;
@@ -137,17 +146,23 @@ class BlockPass {
 /// precision and TP degree. The residual stream is BF16.
 class Layers {
  public:
-  Layers(const ShardState& state, PassShape pass, bool fp8_inputs);
+  Layers(const ShardState& state, PassShape pass, bool fp8_inputs, int most_tokens = 0);
+  /// A mixed pass of `tokens` in all, which starts with `step`'s and shares its memory. FP8 weights meet FP8 inputs.
+  Layers(const Layers& step, int tokens);
   Layers(const Layers&) = delete;
   Layers& operator=(const Layers&) = delete;
 
-  [[nodiscard]] const Array<Bf16Bits>& stream() const { return stream_; }
-  [[nodiscard]] Launch embed(const int32_t* ids) const;
-  Launch run(Communicator& communicator, StepPart last_part = StepPart::kAllReduce) const;
+  [[nodiscard]] const Array<Bf16Bits>& stream() const { return memory_->stream; }
+  [[nodiscard]] Launch embed(const int32_t* ids) const { return embed(ids, 0, memory_->shape.tokens()); }
+  [[nodiscard]] Launch embed(const int32_t* ids, int first_token, int tokens) const;
+  /// Tokens of a mixed pass that are in none of its `prompts` are padding.
+  Launch run(Communicator& communicator, StepPart last_part = StepPart::kAllReduce,
+             const std::vector<Segment>& prompts = {}) const;
 
   /// The same work one launch at a time, with no all-reduce fused, filling in the tokens' blocks. With `imposed`, the
   /// routers may choose only those experts for the pass's first token.
-  void trace(Communicator& communicator, std::vector<TokenTrace>& tokens, const Routes* imposed) const;
+  void trace(Communicator& communicator, std::vector<TokenTrace>& tokens, const Routes* imposed,
+             const std::vector<Segment>& prompts = {}) const;
 
  private:
   friend BlockPass;
@@ -157,11 +172,13 @@ class Layers {
     std::map<std::string, const PassBuffer*> buffers;
   };
 
+  void prepare_blocks();
+  [[nodiscard]] Launch stage_of(size_t block, size_t stage, const std::vector<Segment>& prompts) const;
+
   const ShardState& state_;
-  PassShape pass_;
+  std::shared_ptr<PassMemory> memory_;
+  int tokens_;
   bool fp8_inputs_;
-  Array<Bf16Bits> stream_;
-  std::map<std::pair<std::string, int64_t>, PassBuffer> buffers_;
   std::vector<Prepared> blocks_;
 };
 

@@ -93,7 +93,7 @@ class MlpBlock final : public Block {
       device.copy(own.data(), logits, kF32.row_bytes(std::ssize(own)));
       device.copy(logits, restricted_to(experts, own, router.renormalise).data(), kF32.row_bytes(std::ssize(own)));
     };
-    return {{{StepPart::kMlp, score}, {StepPart::kMlp, run_experts}}, mlp, impose};
+    return {{{StepPart::kMlp, score}, {StepPart::kMlp, run_experts}}, mlp, {}, impose};
   }
 
   void check(BlockCheck& check) const override {

@@ -34,7 +34,7 @@ class PostNormBlock final : public Block {
 
   [[nodiscard]] BlockLaunches prepare(BlockPass& pass) const override {
     const ShardWeights& weights = *pass.shard().weights;
-    AddNormed op{.tokens = pass.shape().tokens(),
+    AddNormed op{.tokens = pass.tokens(),
                  .hidden = spec->model.hidden,
                  .gain = weights.values_of(gains_.front()),
                  .scalar = weights.values_of(scalar_),

@@ -61,13 +61,12 @@ Vector pick(const std::vector<T>& values, const std::vector<int64_t>& indices, i
   return each_of(indices, [&](int64_t index) { return double{values.at(first + index)}; });
 }
 
-/// Of the followed tokens that end their sequences.
 Check check_logits(const DecodeSpec& spec, const EndTensors& tensors, const StepTrace& trace) {
   Comparison comparison("fp64", reference::kDotBound);
   const Slice vocabulary = spec.shard.vocabulary;
   const Vector gain = column_of(tensors.final_gain);
   for (const TokenTrace& token : trace.tokens) {
-    if (token.position != trace.last_position_of(token)) continue;
+    if (!token.has_logits) continue;
     const std::vector<int64_t> rows =
         reference::sample_indices(vocabulary.count, kSampledRows, spec.seed + token.index);
     const Vector input = reference::matrix_inputs(token.blocks.back().after, gain, spec.model.norm_epsilon, false);
@@ -92,7 +91,7 @@ void compare_next_tokens(const DecodeSpec& spec, const Group& shards, const Step
                        "the token fed back is not the one with the largest logit");
   }
   for (const TokenTrace& token : trace.tokens) {
-    comparison.require(trace.next_positions.at(token.sequence) == trace.last_position_of(token) + 1,
+    comparison.require(!token.has_logits || trace.next_positions.at(token.sequence) == token.position + 1,
                        "the position did not advance by one");
   }
 }
@@ -173,8 +172,10 @@ Check check_step(const ShardState& state, const Group& shards, const StepTrace& 
       block.check(check);
     }
   }
-  const Check head = check_logits(spec, state.ends, trace);
-  comparison.require(head.passed(), head.worst);
+  if (std::ranges::any_of(trace.tokens, &TokenTrace::has_logits)) {
+    const Check head = check_logits(spec, state.ends, trace);
+    comparison.require(head.passed(), head.worst);
+  }
   compare_next_tokens(spec, shards, trace, comparison);
   return comparison.result();
 }

@@ -52,7 +52,6 @@ class BlockCheck {
 
   [[nodiscard]] Device& device() const { return shard_.device; }
   [[nodiscard]] void* state() const { return shard_.states.data() + shard_.state_offsets[block_]; }
-  [[nodiscard]] int last_position() const { return trace_.last_position_of(token); }
   /// All of `count` rows for the last token, and a sample of them for the others.
   [[nodiscard]] std::vector<int64_t> rows_of(int64_t count) const;
   /// Those rows of one of the stacked matrices, times `values` under the norm of `gain`, which may be empty.

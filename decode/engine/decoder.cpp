@@ -16,7 +16,8 @@ Decoder::Decoder(Device& device, DecodeSpec spec, std::shared_ptr<const ShardWei
       tokens_(device, state_.spec.batch),
       logits_(device, tokens_.size() * state_.spec.shard.vocabulary.count),
       candidates_(device, state_.spec.shard.degree * tokens_.size() * kCandidatesPerShard),
-      layers_(state_, {state_.spec.batch, 1}, state_.spec.arm.fp8_activations),
+      layers_(state_, {state_.spec.batch, 1}, state_.spec.arm.fp8_activations,
+              state_.spec.mixes_passes ? state_.spec.pass_tokens : 0),
       embed_(layers_.embed(tokens_.data())) {
   const Shard& shard = state_.spec.shard;
   const int batch = state_.spec.batch;
@@ -76,7 +77,7 @@ StepTrace Decoder::trace_step(Communicator& communicator, const Routes* imposed)
 void Decoder::read_results(StepTrace& trace) const {
   trace.logits = logits_.download();
   trace.next_tokens = tokens_.download();
-  trace.next_positions = each_of(state_.cursors.download(), &Cursor::position);
+  trace.next_positions = each_of(state_.cursors.download(0, spec().batch), &Cursor::position);
 }
 
 double Decoder::take_distinct_experts() const {
@@ -108,7 +109,9 @@ std::vector<TokenTrace> tokens_to_follow(const DecodeSpec& spec, PassShape pass,
   for (const int64_t sampled : reference::sample_indices(pass.tokens(), kFollowedTokens, spec.seed)) {
     const auto index = static_cast<int>(sampled);
     const Cursor start = cursors[index / pass.positions];
-    tokens.push_back({index, start.sequence, start.position + index % pass.positions, ids.at(index)});
+    const int before = index % pass.positions;
+    const int after = pass.positions - 1 - before;
+    tokens.push_back({index, start.sequence, start.position + before, ids.at(index), before, after, after == 0});
   }
   return tokens;
 }

@@ -13,6 +13,7 @@ class Decoder {
 
   [[nodiscard]] const ShardState& state() const { return state_; }
   [[nodiscard]] const DecodeSpec& spec() const { return state_.spec; }
+  [[nodiscard]] const Layers& layers() const { return layers_; }
   [[nodiscard]] const Array<float>& logits() const { return logits_; }
   [[nodiscard]] const Array<int32_t>& next_tokens() const { return tokens_; }
 

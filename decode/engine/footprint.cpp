@@ -50,13 +50,8 @@ ArmMemory memory_of(const ModelQuestion& question, const Arm& arm) {
   return {footprint_of(spec), bytes_needed(spec, Phase::kDecode, true), bytes_needed(spec, Phase::kPrefill, true)};
 }
 
-/// For decode and for prefill; 0 if not even one sequence fits.
 int largest_batch(const ModelQuestion& question, const Arm& arm) {
-  const auto batches = std::views::iota(1, kMostBatch + 1);
-  const auto fits = [&](int batch) {
-    return bytes_needed(spec_for(question, arm, batch), Phase::kPrefill, true) <= question.gpu_bytes;
-  };
-  return static_cast<int>(std::ranges::partition_point(batches, fits) - batches.begin());
+  return largest_batch(spec_for(question, arm, 1), question.gpu_bytes, true);
 }
 
 const char* name_of(const Rope& rope) {
@@ -147,7 +142,8 @@ double prefill_flops(const DecodeSpec& spec) {
 int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu) {
   const Model& model = spec.model;
   const bool prefills = phase == Phase::kPrefill;
-  const int64_t tokens = spec.batch + (prefills ? tokens_of_pass_shapes(spec) : 0);
+  int64_t tokens = spec.batch;
+  if (prefills) tokens += spec.mixes_passes ? spec.pass_tokens : tokens_of_pass_shapes(spec);
   const int64_t logits = int64_t{8} * spec.batch * spec.shard.vocabulary.count;
   int64_t rotation = 0;
   for (const Heads& heads : model.kinds_of_heads()) rotation += int64_t{4} * spec.capacity * heads.head_dim;
@@ -169,6 +165,15 @@ int64_t bytes_needed(const DecodeSpec& spec, Phase phase, bool on_gpu) {
   const Footprint footprint = footprint_of(spec);
   return footprint.weight_bytes + footprint.cache_bytes + footprint.recurrent_bytes +
          workspace_bytes(spec, phase, on_gpu);
+}
+
+int largest_batch(DecodeSpec spec, int64_t bytes, bool on_gpu) {
+  const auto batches = std::views::iota(1, kMostBatch + 1);
+  const auto fits = [&](int batch) {
+    spec.batch = batch;
+    return bytes_needed(spec, Phase::kPrefill, on_gpu) <= bytes;
+  };
+  return static_cast<int>(std::ranges::partition_point(batches, fits) - batches.begin());
 }
 
 std::string describe_as_text(const ModelQuestion& question) {

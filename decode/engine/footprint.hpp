@@ -33,6 +33,9 @@ int64_t workspace_bytes(const DecodeSpec& spec, Phase phase, bool on_gpu);
 /// All of those.
 int64_t bytes_needed(const DecodeSpec& spec, Phase phase, bool on_gpu);
 
+/// That can be prefilled and decoded in those bytes, up to kMostBatch; 0 if not even one sequence fits.
+int largest_batch(DecodeSpec spec, int64_t bytes, bool on_gpu);
+
 /// A model, and the arms whose memory is wanted for one batch and one length of the KV cache.
 struct ModelQuestion {
   Model model;

@@ -347,6 +347,12 @@ Model read_text_model(Config config) {
   if (is_gemma(model.family)) read_gemma(config, model);
   read_mlp(config, model);
   read_rope(config, model);
+  // Qwen's and others' instructions for YaRN leave max_position_embeddings as it was.
+  const bool is_stretched = model.rope.scaling == RopeScaling::kYarn || model.rope.scaling == RopeScaling::kDynamic;
+  const double stretched =
+      is_stretched ? std::min<double>(model.rope.factor * model.rope.original_context, kMostPositions) : 0;
+  model.longest_context =
+      std::max(config.count("max_position_embeddings", kMostPositions, 0), static_cast<int>(stretched));
   return model;
 }
 

@@ -52,6 +52,7 @@ struct Model {
   int dense_width = 0;                // of their MLPs
   bool dense_beside_experts = false;  // in every layer, as in Gemma 4, whose router has gains and scales of its own
   int vocabulary = 0;
+  int longest_context = 0;   // that it is made for; 0 if its config does not say
   std::vector<int> windows;  // the positions that each layer sees, 0 for all; empty if every layer sees all
   bool qkv_bias = false;
   bool output_bias = false;

@@ -97,7 +97,10 @@ struct DecodeSpec {
   int capacity = 0;  // positions that it has room for
   uint64_t seed = 0;
   int pass_tokens = kPassTokens;
+  bool mixes_passes = false;  // with prompts beside the batch's tokens, up to `pass_tokens` in all
 
+  /// In a mixed pass, a sequence that has no token to decode leaves its row to one more, which is never read.
+  [[nodiscard]] int cached_sequences() const { return batch + (mixes_passes ? 1 : 0); }
   [[nodiscard]] int prompts_a_pass() const { return std::clamp(pass_tokens / std::max(1, context), 1, batch); }
 };
 

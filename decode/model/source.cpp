@@ -43,7 +43,8 @@ Model sized(const char* name, const char* family, const Sizes& sizes) {
           .mlp_width = sizes.mlp_width,
           .experts = sizes.experts,
           .top_k = sizes.top_k,
-          .vocabulary = sizes.vocabulary};
+          .vocabulary = sizes.vocabulary,
+          .longest_context = 131072};
 }
 
 Model gpt_oss(const char* name, const Sizes& sizes, int window = 128) {
@@ -67,6 +68,7 @@ Model qwen3(const char* name, const Sizes& sizes) {
   model.head_norms = true;
   model.norm_epsilon = 1e-6F;
   model.rope.theta = 1000000;
+  model.longest_context = 40960;
   return model;
 }
 
@@ -77,6 +79,7 @@ Model qwen3_5(const char* name, const Sizes& sizes, int value_heads) {
   model.shared_expert = sizes.experts > 0;
   model.attention_gates = model.gains_add_one = true;
   model.rope = {.theta = 1e7, .still_pairs = sizes.head_dim * 3 / 8};
+  model.longest_context = 262144;
   model.delta_nets = {{}, 16, value_heads, 128};
   for (int layer = 0; layer < model.layers; ++layer) {
     if (layer % 4 != 3) model.delta_nets.layers.insert(layer);
@@ -111,6 +114,7 @@ Model gemma_4_26b() {
   model.dense_width = 2112;
   model.score_divisor = 1;
   model.logit_cap = 30;
+  model.longest_context = 262144;
   return model;
 }
 
@@ -232,6 +236,7 @@ void require_same_design(const Model& model, const Model& original) {
   Model renamed = original;
   renamed.name = model.name;
   renamed.checkpoint = model.checkpoint;
+  renamed.longest_context = model.longest_context;
   renamed.tied_head = model.tied_head;  // Quantisers may store a tied head again.
   if (renamed != model)
     throw UsageError(fmt::format("--baseline-model {} is not of the design of {}; `rankbench model` shows each",

@@ -92,6 +92,16 @@ struct Attention {
   [[nodiscard]] RB_HOST_DEVICE int64_t cache_offset(int64_t sequence, int kv_head, int position) const {
     return ((sequence * kv_heads + kv_head) * slots() + position % slots()) * head_dim;
   }
+
+  /// The same for some of its tokens, and those cursors.
+  [[nodiscard]] Attention over(PassShape shape, int64_t first_token, int first_cursor) const {
+    Attention part = *this;
+    part.pass = shape;
+    part.qkv = head_input(first_token, 0);
+    part.cursors += first_cursor;
+    part.out += first_token * heads * head_dim;
+    return part;
+  }
 };
 
 RB_OPERATION(Attention)

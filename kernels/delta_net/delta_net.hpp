@@ -81,6 +81,16 @@ struct DeltaNet {
     out[(token * value_heads + head) * head_dim + column] =
         float_to_bf16(normed * bf16_to_float(gain[column]) * gated<true>(gate, gate));
   }
+
+  /// The same for some of its tokens, and those cursors.
+  [[nodiscard]] DeltaNet over(PassShape shape, int64_t first_token, int first_cursor) const {
+    DeltaNet part = *this;
+    part.pass = shape;
+    part.inputs = input(first_token);
+    part.cursors += first_cursor;
+    part.out += first_token * value_heads * head_dim;
+    return part;
+  }
 };
 
 RB_OPERATION(DeltaNet)

@@ -281,11 +281,12 @@ void decide(DecodeAnswer& answer, bool on_gpus) {
   const auto tokens = [batch = static_cast<double>(std::max<int64_t>(answer.batch, 1))](double cost) {
     return fmt::format("{:.{}f}", batch / cost, batch / cost < 100 ? 1 : 0);
   };
-  answer.sentence = describe(hold(by_time, answer.for_one_user),
-                             {"For one user", "is the fastest", "takes", "a token", format_seconds}) +
-                    flip + " " +
-                    describe(hold(by_gpu_time, answer.per_gpu), {"For each " + device, "serves the most", "serves",
-                                                                 "tokens a second a " + device, tokens});
+  answer.sentence =
+      describe(hold(by_time, answer.for_one_user),
+               {"For one user", "is the fastest", "takes", "a token", format_seconds}) +
+      flip + " " +
+      describe(hold(by_gpu_time, answer.per_gpu), {"For each " + device, "serves the most", "serves",
+                                                   "tokens a second a " + device + " leaving out prefill", tokens});
 }
 
 }  // namespace rankbench

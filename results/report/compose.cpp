@@ -86,7 +86,8 @@ Report::Report(const Run& subject, std::string path)
       ranks(run.ranks),
       cases(group_by_case(run.results)),
       summaries(summarize_cases(cases, ranks)),
-      decode(answer_decode(run.results, ran_on_gpus(run))) {}
+      decode(answer_decode(run.results, ran_on_gpus(run))),
+      serving(answer_serving(run.results, ran_on_gpus(run))) {}
 
 std::string Report::marked(const std::string& marks) const {
   if (run.info.drill.empty()) return marks;
@@ -118,6 +119,7 @@ void compose_answer(const Report& report, Markup& out) {
 void compose_evidence(const Report& report, Markup& out) {
   for (const char* kind : {"heat-map", "node-pairs", "bus-bandwidth", "kernels"}) out.figure(kind, 0);
   if (!report.run.is_acceptance()) add_decode(report, out);
+  add_serving(report, out);
   out.figure("soak", 0);
   if (report.run.verdict) add_health(report, std::nullopt, out);
   add_cases(report, out);
@@ -141,6 +143,7 @@ void compose_summary(const Report& report, Markup& out) {
   if (run.is_acceptance()) return;
   add_decode(report, out);
   add_winners_table(report, out);
+  add_serving(report, out);
 }
 
 void add_cautions(const Run& run, Markup& out) {

@@ -119,7 +119,11 @@ void add_decode(const Report& report, Markup& out);
 /// The winners of the decode comparisons, in one table if there are several.
 void add_winners_table(const Report& report, Markup& out);
 
-/// The same, but a few comparisons get a banner each.
+/// Each serving question's table and answer.
+void add_serving(const Report& report, Markup& out);
+std::string serving_title(const ServingAnswer& answer, const Run& run);
+
+/// As `add_winners_table`, but a few comparisons get a banner each, as each serving question does.
 void add_winners(const Report& report, Markup& out);
 
 }  // namespace rankbench

@@ -128,7 +128,7 @@ std::vector<TableRow> decode_rows(const DecodeAnswer& answer, bool on_gpus) {
   add_metric("time with the exchange looped back", metric::kLoopbackSeconds);
   add_metric("time without communication", metric::kComputeSeconds);
   add("time to first token", [](const ArmSummary& arm) { return or_dash(arm.first_token); });
-  add_metric("tokens a second", metric::kTokensPerSecond);
+  add_metric("tokens a second, leaving out prefill", metric::kTokensPerSecond);
   add_metric("tokens a second a " + device, metric::kTokensPerSecondPerGpu);
   add_metric("memory a " + device, metric::kMemoryBytes);
   add("share of the read ceiling", [](const ArmSummary& arm) {
@@ -215,6 +215,8 @@ void add_winners_table(const Report& report, Markup& out) {
 }
 
 void add_winners(const Report& report, Markup& out) {
+  for (const ServingAnswer& answer : report.serving)
+    out.banner(std::nullopt, serving_title(answer, report.run), answer.sentence);
   const std::vector<const DecodeAnswer*> contests = contests_of(report);
   if (contests.size() > kMostBanners) return add_winners_table(report, out);
   for (const DecodeAnswer* answer : contests)

@@ -251,6 +251,22 @@ Object decode_of(const DecodeAnswer& answer) {
           {"parallel", answer.parallel_arm}};
 }
 
+Object serving_of(const ServingAnswer& answer) {
+  const auto point_of = [](const ServingPoint& point) {
+    return Object{{"concurrency", point.concurrency},
+                  {"rate", rounded(point.rate)},
+                  {"tpot", rounded(point.metric(metric::kTpotP99Seconds))},
+                  {"ttft", rounded(point.metric(metric::kTtftP99Seconds))},
+                  {"isLate", point.ttft_share > 1}};
+  };
+  const auto arm_of = [&](const ServingArm& arm) {
+    return Object{{"label", printable(label_of(arm.arm))},
+                  {"basis", name_of(arm.basis)},
+                  {"points", each_of(arm.points, point_of)}};
+  };
+  return {{"tpot", answer.limits.tpot}, {"ttft", answer.limits.ttft}, {"arms", each_of(answer.arms, arm_of)}};
+}
+
 std::vector<Object> soaks_of(const Report& report) {
   std::vector<Object> soaks;
   for (size_t i = 0; i < report.summaries.size(); ++i) {
@@ -287,6 +303,7 @@ std::string page_data(const Report& report) {
               {"parts", flagged_parts(report.run.verdict)},
               {"soaks", soaks_of(report)},
               {"decode", each_of(report.decode, decode_of)},
+              {"serving", each_of(report.serving, serving_of)},
               {"series", each_of(report.summaries, [&](const CaseSummary& item) { return series_of(item, pools); })}};
   data.emplace_back("groups", pools.groups.values);
   data.emplace_back("reasons", each_of(pools.reasons.values, printable));

@@ -5,6 +5,7 @@
 
 #include "results/analysis/case_summary.hpp"
 #include "results/analysis/decode_answer.hpp"
+#include "results/analysis/serving_answer.hpp"
 
 namespace rankbench {
 
@@ -18,6 +19,7 @@ struct Report {
   std::vector<CaseRecords> cases;
   std::vector<CaseSummary> summaries;
   std::vector<DecodeAnswer> decode;
+  std::vector<ServingAnswer> serving;
 
   /// With "drill" added in a drill.
   [[nodiscard]] std::string marked(const std::string& marks) const;

@@ -122,6 +122,8 @@ void write_run(std::ostream& out, const Run& run) {
   write_head(out, run, "\n");
   write_list(out, "results", run.results, "\n");
   write_list(out, "decode", answer_decode(run.results, ran_on_gpus(run)), "\n");
+  if (const auto serving = answer_serving(run.results, ran_on_gpus(run)); !serving.empty())
+    write_list(out, "serving", serving, "\n");
   out << "\n}\n";
 }
 

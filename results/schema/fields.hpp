@@ -8,6 +8,7 @@
 #include "core/json.hpp"
 #include "core/secrets.hpp"
 #include "results/analysis/decode_answer.hpp"
+#include "results/analysis/serving_answer.hpp"
 #include "results/schema/run.hpp"
 
 namespace rankbench {
@@ -264,6 +265,28 @@ inline void fields(json::Fields& field, const DecodeAnswer& answer) {
   field.derived("break_even_seconds", answer.break_even_seconds);
   field.derived("sentence", answer.sentence);
   field.derived("gains", answer.gains);
+}
+
+inline void fields(json::Fields& field, const ServingArm& arm) {
+  field.derived("arm", arm.arm);
+  field.derived("basis", arm.basis);
+  field.derived("concurrency", arm.best ? std::optional(arm.best->concurrency) : std::nullopt);
+  field.derived("output_tokens_per_second_per_gpu", arm.best ? std::optional(arm.best->rate) : std::nullopt);
+  field.derived("binding_limit", arm.binding_limit);
+}
+
+inline void fields(json::Fields& field, const ServingAnswer& answer) {
+  const ServingArm* winner = answer.has_winner ? &answer.arms.front() : nullptr;
+  field.derived("model", answer.model);
+  field.derived("input", answer.input);
+  field.derived("output", answer.output);
+  field.derived("basis", answer.arms.front().basis);
+  field.derived("winner", winner != nullptr ? std::optional(winner->arm) : std::nullopt);
+  field.derived("concurrency", winner != nullptr ? std::optional(winner->best->concurrency) : std::nullopt);
+  field.derived("binding_limit", winner != nullptr ? winner->binding_limit : std::nullopt);
+  field.derived("gap", answer.gap);
+  field.derived("sentence", answer.sentence);
+  field.derived("arms", answer.arms);
 }
 
 }  // namespace rankbench

@@ -87,6 +87,10 @@ constexpr OptionalParam<std::string> kLinkSource{"link_source"};
 constexpr OptionalParam<std::string> kLinkLacksSizes{"link_lacks_sizes"};
 constexpr OptionalParam<std::string> kLogitBaseline{"logit_baseline"};
 constexpr OptionalParam<std::string> kNoLogitBaseline{"no_logit_baseline"};
+constexpr OptionalParam<double> kTpotLimit{"tpot_limit_seconds"};
+constexpr OptionalParam<double> kTtftLimit{"ttft_limit_seconds"};
+constexpr OptionalParam<std::string> kFullOf{"full_of"};  // "memory" or "batch", if no higher concurrency is possible
+constexpr OptionalParam<bool> kSearched{"searched"};      // the concurrency was chosen to meet the limits
 }  // namespace param
 
 }  // namespace rankbench

@@ -11,9 +11,9 @@ const std::vector<SuiteSpec>& suite_specs() {
   constexpr Metric kTokens = metric::kTokensPerSecond;
   static const std::string kPass = "[/{pass:forward|dgrad|wgrad}]";
   static const std::string kHeads = "/h{#heads}-kv{#kv_heads}-d{#head_dim}/b{#batch}-c{#context}";
-  static const std::string kArm =
-      "/{model}/tp{#tp}-{precision}/b{#batch}-c{#context}[/{?fp8_head:fp8-head}][/{?w8a8:w8a8}]"
-      "[/{?fp8_kv:fp8-kv}][/{?nccl:nccl}]";
+  static const std::string kModel = "/{model}/tp{#tp}-{precision}";
+  static const std::string kOptions = "[/{?fp8_head:fp8-head}][/{?w8a8:w8a8}][/{?fp8_kv:fp8-kv}][/{?nccl:nccl}]";
+  static const std::string kArm = kModel + "/b{#batch}-c{#context}" + kOptions;
 
   // clang-format off
   static const std::vector<SuiteSpec> kSuites{
@@ -32,6 +32,9 @@ const std::vector<SuiteSpec>& suite_specs() {
     {"decode", "time per output token", {{kArm + "[/s{#steps:" + std::to_string(kDefaultSteps) + "}]", kTokens}},
      kMainJob, 8},
     {"prefill", "time to first token", {{kArm, kTokens}}, kMainJob, 8},
+    {"serve", "requests in flight, with their prompts and answers; `rankbench serve` chooses its cases",
+     {{kModel + "/i{#input}-o{#output}-n{#concurrency}" + kOptions + "[/{?listed:lengths}][/chunk{#other_chunk:0}]", kTokens}},
+     kNamed, 30},
     {"attention", "one layer's causal attention",
      {{"/{phase:decode}" + kHeads, kBytes}, {"/{phase:prefill}" + kHeads, kFlops}}},
     {"quant", "each format's size and error, and its matvec packed and unpacked",

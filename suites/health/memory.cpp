@@ -43,7 +43,9 @@ class PatternTest final : public Workload {
 
   void describe(Record& record) const override { record.params.values["tested_bytes"] = memory_.bytes(); }
 
-  [[nodiscard]] int sample_count(int trials) const override { return std::min(trials, kMostSamples); }
+  std::vector<double> measure(const Stopwatch& stopwatch, int trials) override {
+    return sample(stopwatch, std::min(trials, kMostSamples));
+  }
 
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
     return stopwatch.time(count, {}, [this] { test_next_pattern(false); });

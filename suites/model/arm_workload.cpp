@@ -6,6 +6,7 @@
 
 #include "collectives/providers.hpp"
 #include "decode/blocks/step_check.hpp"
+#include "decode/model/source.hpp"
 #include "suites/runner/replay.hpp"
 
 namespace rankbench {
@@ -15,14 +16,40 @@ constexpr int kCallsOfALongGraph = 100;
 
 }  // namespace
 
+Model model_for(const RunOptions& options, const Machine& machine) {
+  return options.decode.model ? *options.decode.model : find_model(machine.on_gpus ? "gpt-oss-20b" : "tiny-moe");
+}
+
+std::optional<LinkProfile> link_for(const Bench& bench) {
+  const DecodeOptions& options = bench.options.decode;
+  return options.link_by_gpu ? link_of_gpu(bench.device.info().name) : options.link;
+}
+
+void refuse_foreign_link(const Bench& bench) {
+  if (const auto link = link_for(bench); link && link->of_cpus && bench.machine.on_gpus)
+    throw UsageError("the --link run was on CPUs, and says nothing of these GPUs");
+}
+
+Params params_of(const Model& model, const Arm& arm) {
+  return {{{"model", model.name},
+           {"arm", arm.name()},
+           {"tp", arm.degree},
+           {"precision", arm.precision.name()},
+           {"fp8_head", arm.fp8_head},
+           {"w8a8", arm.fp8_activations},
+           {"fp8_kv", arm.fp8_kv},
+           {"nccl", arm.nccl},
+           {"weights", model.kind_of_weights()}}};
+}
+
 ArmWorkload::ArmWorkload(const ArmSetting& setting, Phase phase, Bench& bench, Team& team)
     : bench_(bench),
       team_(team),
       decoder_(bench.device, setting.spec, setting.weights),
       footprint_(footprint_of(setting.spec)),
       local_(open_local(bench.device)),
-      phase_(phase),
       link_(setting.link),
+      phase_(phase),
       free_bytes_before_(setting.free_bytes_before),
       token_(bench.device, std::vector{0.0F}) {
   // A real model's step pushes its own weights out of any cache; a small one needs help.
@@ -109,6 +136,14 @@ std::optional<double> ArmWorkload::project(Record& record, double shard_seconds)
   return addition->seconds;
 }
 
+void ArmWorkload::note_lack_of_link(Record& record, const std::string& consequence) const {
+  record.samples.clear();
+  if (link_) record.params.set(param::kLinkLacksSizes, link_->name);
+  record.reason = (link_ ? fmt::format("the link has no all-reduce of {} GPUs at these sizes", spec().shard.degree)
+                         : "no known link") +
+                  consequence;
+}
+
 double ArmWorkload::conclude_with(Record& record, const TimeWith& time_with, int64_t tokens) const {
   const int degree = spec().shard.degree;
   const double own = median(record.samples);
@@ -125,11 +160,7 @@ double ArmWorkload::conclude_with(Record& record, const TimeWith& time_with, int
   if (is_projected()) {
     const std::optional<double> added = project(record, own);
     if (!added) {
-      record.samples.clear();
-      if (link_) record.params.set(param::kLinkLacksSizes, link_->name);
-      record.reason =
-          (link_ ? fmt::format("the link has no all-reduce of {} GPUs at these sizes", degree) : "no known link") +
-          ": only the time without communication was measured";
+      note_lack_of_link(record, ": only the time without communication was measured");
       return compute;
     }
     for (double& sample : record.samples) sample += *added;

@@ -8,6 +8,17 @@
 
 namespace rankbench {
 
+Model model_for(const RunOptions& options, const Machine& machine);
+std::optional<LinkProfile> link_for(const Bench& bench);
+/// Throws UsageError.
+void refuse_foreign_link(const Bench& bench);
+Params params_of(const Model& model, const Arm& arm);
+
+/// One, if the arm must be projected.
+inline int ranks_for(const Arm& arm, const Machine& machine) {
+  return arm.degree <= machine.world_size ? arm.degree : 1;
+}
+
 struct ArmSetting {
   DecodeSpec spec;
   std::shared_ptr<const ShardWeights> weights;
@@ -15,8 +26,8 @@ struct ArmSetting {
   int64_t free_bytes_before = 0;  // on this device, with no model on it
 };
 
-/// What decode and prefill cases share. In a team smaller than the arm's degree they time the first shard alone, and
-/// project the arm from it.
+/// What decode, prefill and serve cases share. In a team smaller than the arm's degree they time the first shard alone,
+/// and project the arm from it.
 class ArmWorkload : public Workload {
  public:
   void describe(Record& record) const override;
@@ -41,23 +52,26 @@ class ArmWorkload : public Workload {
   /// From the tokens that a sample reads or makes. Returns the time without communication.
   double conclude_with(Record& record, const TimeWith& time_with, int64_t tokens) const;
 
+  /// For a projected arm that can have no time.
+  void note_lack_of_link(Record& record, const std::string& consequence) const;
+
   Bench& bench_;
   Team& team_;
   Decoder decoder_;
   Footprint footprint_;
   std::unique_ptr<Communicator> local_;
   Launch between_samples_;
+  std::optional<LinkProfile> link_;
+  std::optional<Projection> projection_;  // also of a measured arm, to be checked by it
 
  private:
   void describe_all_reduce(Record& record) const;
   std::optional<double> project(Record& record, double shard_seconds) const;
 
   Phase phase_;
-  std::optional<LinkProfile> link_;
   int64_t free_bytes_before_;
   Array<float> token_;
   Traffic traffic_;
-  std::optional<Projection> projection_;  // also of a measured arm, to be checked by it
   AllReduceChoice choice_;
 };
 

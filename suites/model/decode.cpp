@@ -18,10 +18,6 @@ namespace {
 constexpr double kMostGpuPrefillFlops = 1e16;
 constexpr double kMostCpuPrefillFlops = 1e12;
 
-Model model_for(const RunOptions& options, const Machine& machine) {
-  return options.decode.model ? *options.decode.model : find_model(machine.on_gpus ? "gpt-oss-20b" : "tiny-moe");
-}
-
 struct ArmCase {
   Phase phase;
   Arm arm;
@@ -46,30 +42,17 @@ struct ArmCase {
 
   [[nodiscard]] Case as_case(const Model& model, int steps, const Machine& machine) const {
     const bool decodes = phase == Phase::kDecode;
-    Case item{.params = {{{"model", model.name},
-                          {"arm", arm.name()},
-                          {"tp", arm.degree},
-                          {"precision", arm.precision.name()},
-                          {"fp8_head", arm.fp8_head},
-                          {"w8a8", arm.fp8_activations},
-                          {"fp8_kv", arm.fp8_kv},
-                          {"nccl", arm.nccl},
-                          {"fp8_activations", decodes ? arm.fp8_activations : arm.precision == kFp8},
-                          {"batch", batch},
-                          {"context", context},
-                          {"weights", model.kind_of_weights()}}},
-              .team_size = arm.degree <= machine.world_size ? arm.degree : 1,
+    Case item{.params = params_of(model, arm)
+                            .with({{"fp8_activations", decodes ? arm.fp8_activations : arm.precision == kFp8},
+                                   {"batch", batch},
+                                   {"context", context}}),
+              .team_size = ranks_for(arm, machine),
               .wants_ceiling = decodes,
               .in_main_job = decodes};
     if (decodes) item.params.set(param::kSteps, steps);
     return item;
   }
 };
-
-std::optional<LinkProfile> link_for(const Bench& bench) {
-  const DecodeOptions& options = bench.options.decode;
-  return options.link_by_gpu ? link_of_gpu(bench.device.info().name) : options.link;
-}
 
 /// BF16 at the lowest degree that has the ranks and the memory.
 std::optional<ArmCase> baseline_case(const Bench& bench, int context) {
@@ -155,9 +138,7 @@ class ModelSuite final : public Suite {
   }
 
   void vet(std::vector<Case>& selected, const Bench& bench) const override {
-    if (const auto link = link_for(bench); link && link->of_cpus && bench.machine.on_gpus) {
-      throw UsageError("the --link run was on CPUs, and says nothing of these GPUs");
-    }
+    refuse_foreign_link(bench);
     std::map<std::string, int64_t> least_needed;  // by arm
     bool any_fits = false;
     for (Case& item : selected) {

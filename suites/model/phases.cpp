@@ -62,7 +62,7 @@ class DecodeWorkload final : public ArmWorkload {
     }
   }
 
-  [[nodiscard]] int sample_count(int /*trials*/) const override { return steps_; }
+  std::vector<double> measure(const Stopwatch& stopwatch, int /*trials*/) override { return sample(stopwatch, steps_); }
 
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override {
     return time_steps(stopwatch, step_, count);
@@ -153,8 +153,9 @@ class PrefillWorkload final : public ArmWorkload {
     return result;
   }
 
-  [[nodiscard]] int sample_count(int trials) const override {
-    return static_cast<int>(std::min<double>(trials, std::max<double>(kLeastSamples, kSamplingSeconds / seconds_)));
+  std::vector<double> measure(const Stopwatch& stopwatch, int trials) override {
+    return sample(stopwatch, static_cast<int>(std::min<double>(
+                                 trials, std::max<double>(kLeastSamples, kSamplingSeconds / seconds_))));
   }
 
   std::vector<double> sample(const Stopwatch& stopwatch, int count) override {

@@ -8,7 +8,9 @@
 
 #include "decode/engine/link.hpp"
 #include "decode/model/shard.hpp"
+#include "decode/serving/scheduler.hpp"
 #include "results/analysis/decode_answer.hpp"
+#include "results/analysis/serving_answer.hpp"
 #include "results/schema/cases.hpp"
 
 namespace rankbench {
@@ -39,6 +41,19 @@ struct DecodeOptions {
   std::optional<LinkProfile> link;
 };
 
+constexpr int kDefaultChunk = 2048;
+
+/// With DecodeOptions' model, arms and link.
+struct ServeOptions {
+  Lengths mean{2000, 500};
+  std::vector<Lengths> listed;     // if any, `mean` is theirs
+  std::vector<int> concurrencies;  // if none, they are searched for or swept
+  LatencyLimits limits;
+  int chunk = kDefaultChunk;
+  int requests = kRequestsForP99;  // that a case follows, if they arrive within `seconds`
+  std::optional<double> seconds;   // otherwise the device's default
+};
+
 struct RunOptions {
   std::vector<std::string> suites;  // with no filter either, empty means the main job
   std::string filter;
@@ -49,6 +64,7 @@ struct RunOptions {
   std::map<std::string, std::vector<std::string>> lists;  // by ListFlag
   bool all_shapes = false;                                // otherwise a representative few
   DecodeOptions decode;
+  ServeOptions serve;
 };
 
 }  // namespace rankbench

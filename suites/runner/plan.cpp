@@ -88,6 +88,8 @@ Plan make_plan(const RunOptions& options, const Machine& machine) {
     std::erase_if(cases, [&](const Case& item) { return !seen.emplace(item.name, item.provider).second; });
     if (!cases.empty()) plan.push_back({std::move(suite), std::move(cases)});
   }
+  if (plan.empty() && contains(options.suites, "serve"))
+    throw UsageError("the serve suite is run by `rankbench serve`");
   if (plan.empty() && options.filter.empty()) throw UsageError("--context 0 leaves nothing to prefill");
   if (plan.empty()) {
     throw UsageError(fmt::format("--filter '{}' matches no case{} on {}; `rankbench list` shows the cases",

@@ -148,7 +148,7 @@ void CaseRun::measure(double ceiling) {
   const double delay = delay_of_drill();
   phase("timing", [&] {
     stopwatch_ = Stopwatch(bench_.device, delay);
-    record_.samples = workload_->sample(stopwatch_, workload_->sample_count(bench_.options.trials));
+    record_.samples = workload_->measure(stopwatch_, bench_.options.trials);
     if (const auto hertz = bench_.device.clock_hz()) record_.set(metric::kSmClockHz, *hertz);
     if (const std::optional<Check> result = workload_->recheck()) {
       fail_unless_passed(*result, "right at first, but after timing ");
@@ -303,6 +303,25 @@ Drill::Kind Runner::present_drill(const Case& item) const {
   const bool lasts = kind == Drill::Kind::kSlow || kind == Drill::Kind::kStall;
   if (kind == Drill::Kind::kCorrupt && item.corrupt_in_any_place) return kind;
   return lasts || number_ == std::min(2, planned_cases_) ? kind : Drill::Kind::kNone;
+}
+
+std::vector<Record> Runner::run_side_by_side(const Suite& suite, std::vector<Case> cases, bool is_kept) {
+  const int rank = bench_.world.rank();
+  const Grouping groups = each_of(cases, [](const Case& item) { return item.groups.front(); });
+  const auto own = std::ranges::find_if(cases, [&](const Case& item) { return !group_of(rank, item.groups).empty(); });
+  Case& item = own != cases.end() ? *own : cases.front();
+  item.groups = groups;
+  number_ += is_kept ? 1 : 0;
+  bench_.watchdog.enter(item.name + ", forming groups");
+  if (rank == 0 && is_kept) std::ranges::for_each(cases, observer_.case_starting);
+  CaseRun run(bench_, suite, item, is_kept ? present_drill(item) : Drill::Kind::kNone);
+  const Record record = run.run(0);
+  bench_.watchdog.enter(item.name + ", gathering results");
+  const std::vector<std::string> by_rank = bench_.world.all_gather(run.reports() ? to_json(record) : "");
+  std::vector<Record> records =
+      each_of(groups, [&](const std::vector<int>& group) { return parse_record(by_rank[group.front()]); });
+  if (rank == 0 && is_kept) observer_.case_finished(records);
+  return records;
 }
 
 void Runner::run(Suite& suite, const std::vector<Case>& cases) {

@@ -67,6 +67,10 @@ class Runner {
 
   void run(Suite& suite, const std::vector<Case>& cases);
 
+  /// Each case on its own one group, all at once. Every rank gets their records, in the order of the cases. Unless they
+  /// are kept, no observer hears of them and no drill strikes them.
+  std::vector<Record> run_side_by_side(const Suite& suite, std::vector<Case> cases, bool is_kept);
+
  private:
   void measure_missing(const char* yardstick, bool Case::*wanted, const std::vector<Case>& cases);
   [[nodiscard]] double rate_of(const char* yardstick) const;

@@ -52,10 +52,11 @@ class Workload {
   /// Adds what is known without timing.
   virtual void describe(Record& /*record*/) const {}
 
-  [[nodiscard]] virtual int sample_count(int trials) const { return trials; }
-
   /// Seconds a launch.
   virtual std::vector<double> sample(const Stopwatch& stopwatch, int count) = 0;
+
+  /// The samples that are kept, after those of the warm-up.
+  virtual std::vector<double> measure(const Stopwatch& stopwatch, int trials) { return sample(stopwatch, trials); }
 
   /// The check once more, of what the timed launches left, if that is not what was checked before.
   virtual std::optional<Check> recheck() { return std::nullopt; }

@@ -36,6 +36,12 @@ class BatchScripts(ClusterTest):
         self.assertEqual(self.saved_run()["run"]["world_size"], 2)
         self.assertEqual(self.saved_run()["decode"][0]["basis"], "measured")
 
+    def test_serve_runs_as_it_is(self):
+        self.submit("serve", [], "--input", "8", "--output", "4", "--concurrency", "2", "--requests", "5")
+        self.assertEqual(self.exit_code(), 0, self.log())
+        (answer,) = self.saved_run()["serving"]
+        self.assertEqual([arm["basis"] for arm in answer["arms"]], ["measured"] * 2)
+
     def test_a_container_gets_its_flags_and_runs_the_binary_on_its_own_path(self):
         (self.folder / "rankbench").symlink_to(BINARY)
         wrapper = f"env PATH={self.folder}:/usr/bin NCCL_DEBUG=WARN"
@@ -56,6 +62,7 @@ class BatchScripts(ClusterTest):
         for script, flag, exit_code in (
             ("kernels", "--bogus", 2),
             ("decode", "--bogus", 2),
+            ("serve", "--bogus", 2),
             ("accept", "--dry-run", 0),
             ("kernels", "--help", 0),
         ):

@@ -67,6 +67,21 @@ class Figures(PageTest):
         for text in self.texts(".kernel, .arm, tbody tr"):
             self.assertEqual("projected" in text, "tp2-bf16" in text or "TP2" in text, text)
 
+    def test_serving_has_a_line_an_arm_and_its_points_lie_about_the_limit(self):
+        flags = ["--input", "8", "--output", "4", "--concurrency", "1,4", "--requests", "5", "--tpot", "0.1s"]
+        self.launch("serve", *flags, "--ttft", "1us", "--link", "5us,100GB/s", "--out", self.folder / "served")
+        run = json.loads((self.folder / "served/run.json").read_text())
+        self.open_page(self.folder / "served/report.html")
+        self.assertEqual(self.texts(".banner p")[0], run["serving"][0]["sentence"])
+        self.assertEqual(len(self.texts(".serving .chart .line")), 2)
+        self.assertRegex(self.texts(".serving .legend")[0], r"TP2 BF16 \(projected\)")
+        limit = self.each(".serving .limit", "node.getBBox().x")[0]
+        places = sorted(self.each(".serving .marker.hollow", "node.cx.baseVal.value"))
+        speeds = sorted(1 / record["metrics"]["tpot_p99_seconds"] for record in run["results"])
+        for place, speed in zip(places, speeds, strict=True):
+            self.assertAlmostEqual(place / places[-1], speed / speeds[-1], delta=0.01)
+        self.assertAlmostEqual(limit / places[-1], 10 / speeds[-1], delta=0.01)
+
     def test_soak_shows_each_reading_over_time(self):
         self.open_report(H100 / "accept")
         captions = self.texts("[data-figure=soak] figcaption")

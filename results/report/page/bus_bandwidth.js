@@ -18,6 +18,7 @@ function drawBandwidth([title, seriesList]) {
     const spread = spreadOf(series.rates) ?? {median: null};
     return {
       ...spread,
+      isHollow: series.variant.endsWith('/in-place'),
       x: Math.log2(series.bytes),
       title: `${formatQuantity(spread.median, 'B/s')} at ${formatSize(series.bytes)}`
     };

@@ -16,9 +16,9 @@ function lineSample(style) {
 
 /**
  * `lines` are {points, style}, and a point is {x, least, median, greatest, title}; a null median breaks the line.
- * `xAxis` is {from, to, ticks: [[x, text]]}.
+ * `xAxis` is {from, to, ticks: [[x, text]]}, and `limit` an [x, text] that is drawn upright. A point may be `isHollow`.
  */
-function lineChart({lines, xAxis, unit, label, withMarkers = false}) {
+function lineChart({lines, xAxis, unit, label, withMarkers = false, limit = null}) {
   const [width, height, left, top] = [372, 170, 84, 10];
   const greatest = lines.flatMap((line) => line.points).reduce((most, point) => Math.max(most, point.greatest ?? 0), 0);
   const ticks = roundTicks(greatest);
@@ -38,7 +38,12 @@ function lineChart({lines, xAxis, unit, label, withMarkers = false}) {
       withMarkers &&
           known.map(
               (point) =>
-                  svg('circle', {cx: xOf(point.x), cy: yOf(point.median), r: 3, class: `marker ${name}`},
+                  svg('circle', {
+                    cx: xOf(point.x),
+                    cy: yOf(point.median),
+                    r: 3,
+                    class: `marker ${name}${point.isHollow ? ' hollow' : ''}`
+                  },
                       svg('title', {}, point.title))),
     ];
   };
@@ -59,5 +64,10 @@ function lineChart({lines, xAxis, unit, label, withMarkers = false}) {
               [svg('path', {d: `M${xOf(x)} ${height}v4`, class: 'grid'}),
                svg('text', {x: xOf(x), y: height + 17, class: 'bottom-label'}, text),
   ]),
+      limit &&
+          [
+            svg('path', {d: `M${xOf(limit[0])} 0v${height}`, class: 'limit'}),
+            svg('text', {x: xOf(limit[0]), y: -2, class: 'bottom-label'}, limit[1])
+          ],
       lines.map(drawLine));
 }

@@ -8,6 +8,7 @@ addEventListener('DOMContentLoaded', () => {
     'bus-bandwidth': busBandwidthSection,
     'kernels': kernelsSection,
     'decode': decodeFigure,
+    'serving': servingFigure,
     'soak': soakSection,
     'records': recordsSection,
     'ranks': ranksTable,

@@ -37,9 +37,9 @@ class StackWorkload : public Workload {
     record.set(metric::kMemoryBytes, static_cast<double>(layout_.bytes(trains_)));
   }
 
-  [[nodiscard]] int sample_count(int trials) const final {
+  std::vector<double> measure(const Stopwatch& stopwatch, int trials) final {
     const double steps = std::min<double>(bench_.options.decode.steps, kSamplingSeconds / seconds_);
-    return std::max(trials, static_cast<int>(steps));
+    return sample(stopwatch, std::max(trials, static_cast<int>(steps)));
   }
 
   std::vector<double> sample(const Stopwatch& stopwatch, int count) final {
