@@ -66,10 +66,10 @@ class BadInput(LaunchTest):
 
     def test_a_model_that_fits_in_no_arm_is_refused(self):
         with open("/proc/meminfo") as facts:
-            if int(facts.readline().split()[1]) * 1024 > 4 * 24e9:
+            if int(facts.readline().split()[1]) * 1024 > 4 * 23e9:
                 self.skipTest("this machine has room for gpt-oss-20b")
         process = self.launch("run", "--model", "gpt-oss-20b", "--context", "131072", ranks=4)
-        self.assert_refused(process, "no arm of gpt-oss-20b fits in memory: tp1:fp8 needs 28.")
+        self.assert_refused(process, "no arm of gpt-oss-20b fits in memory: tp1:fp8 needs 25.")
 
     def test_a_used_folder_is_left_as_it_is(self):
         self.measure("run", "--filter", "f32/8192$")

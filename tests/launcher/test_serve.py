@@ -46,17 +46,17 @@ class Serve(ServeTest):
         self.assertEqual(self.launch("compare", self.out, self.out).returncode, 0)
 
     def test_the_search_stops_at_the_limit_that_a_slow_link_sets(self):
-        # Each step has 5 all-reduces of 1 s, so the link decides every time and this machine's speed none.
-        flags = [*TRAFFIC, "--arms", "tp2:bf16", "--link", "1s,1TB/s"]
-        _, run = self.serve(*flags, "--ttft", "19s", "--duration", "1h")
+        # Each step has 5 all-reduces of 0.8 s, so the link decides every time and this machine's speed none.
+        flags = [*TRAFFIC, "--arms", "tp2:bf16", "--link", "800ms,1TB/s"]
+        _, run = self.serve(*flags, "--ttft", "15s", "--duration", "1h")
         (answer,) = run["serving"]
         self.assertEqual((answer["winner"], answer["binding_limit"]), ("tp2:bf16", "ttft"))
         self.assertIn("a projected", answer["sentence"])
-        met = {r["params"]["concurrency"]: r["metrics"]["ttft_p99_seconds"] <= 19 for r in run["results"]}
+        met = {r["params"]["concurrency"]: r["metrics"]["ttft_p99_seconds"] <= 15 for r in run["results"]}
         self.assertTrue(met[answer["concurrency"]] and 8 < answer["concurrency"] < 30, met)
         self.assertFalse(any(met[load] for load in met if load > answer["concurrency"]), met)
 
-        _, run = self.serve(*flags, "--tpot", "4.9s", "--requests", "5")
+        _, run = self.serve(*flags, "--tpot", "3.9s", "--requests", "5")
         (answer,) = run["serving"]
         self.assertEqual((answer["winner"], answer["concurrency"]), (None, None))
         self.assertRegex(answer["sentence"], "No arm meets the limits. The nearest is TP2 BF16 at 1 .* too few")
@@ -104,6 +104,7 @@ class Lengths(ServeTest):
             '"Response tokens"\t"Request tokens"\n' + lines('"{1}"\t"{0}"', "\r"),
             "input,ISL,OSL\n" + lines('"a, ""b""\nc\\",{},{}'),
             lines('{{"Input_Length": {}, "output_length": {}, "hash_ids": [1]}}', "\r\n\r\n"),
+            lines('{{"isl": "{}", "osl": "{}"}}'),
             lines('{{"input": "\\"hi", "usage": {{"prompt_tokens": {}, "completion_tokens": {}}}}}'),
         ]:
             with self.subTest(text):
@@ -115,6 +116,7 @@ class Lengths(ServeTest):
             ("", "it is empty"),
             ("input,output\n", "no request"),
             ("a,b\n1,2\n", "line 1: it needs one column for the input length and has 0"),
+            ("Requests in May\nisl,osl\n1,2\n", "start the file with a header"),
             ("isl,input_len,osl\n1,2,3\n", "and has 2"),
             ('input,isl,osl\n"a\nb",1,2\nc,3\n', "line 4: it has 2 columns"),
             ("5,6\n7,-1\n", "line 2: its output length is '-1'"),

@@ -53,7 +53,9 @@ Lengths read_json_row(std::string_view line) {
       // "input" and "output" may as well be the texts.
       if (!side || (json::type_of(*value) != json::Type::kNumber && std::ranges::count(kSides, lower_case(key)) > 0))
         continue;
-      const int length = length_in(json::dump(*value), *side);
+      // BigQuery and protobuf export 64-bit integers as strings.
+      const bool is_string = json::type_of(*value) == json::Type::kString;
+      const int length = length_in(is_string ? std::string(json::text_of(*value)) : json::dump(*value), *side);
       if (found.at(*side).value_or(length) != length)
         throw UsageError(fmt::format("it has two different {} lengths", kSides.at(*side)));
       found.at(*side) = length;
@@ -97,8 +99,9 @@ class CsvRows {
     if (columns.size() > 1)
       std::erase_if(columns, [&](size_t column) { return lower_case(header[column]) == kSides.at(side); });
     if (columns.size() == 1) return columns.front();
-    throw UsageError(fmt::format("it needs one column for the {} length and has {}; name them {}", kSides.at(side),
-                                 columns.size(), kUsualNames));
+    throw UsageError(fmt::format(
+        "it needs one column for the {} length and has {}; start the file with a header, such as one with {}",
+        kSides.at(side), columns.size(), kUsualNames));
   }
 
   std::string separator_;

@@ -47,7 +47,7 @@ TEST(DecodeAnswer, NamesTheWinnerTheGapAndTheLatencyThatFlipsIt) {
       result.sentence,
       "For one user, TP1 FP8 W8A16 is the fastest by 25%: 2.00 ms a token, against 2.50 ms for TP2 BF16. TP2 BF16 "
       "beats TP1 FP8 W8A16 only if an all-reduce adds under 10.0 us; here one adds 20.0 us. For each GPU, TP1 "
-      "FP8 W8A16 serves the most by 150%: 500 tokens a second a GPU, against 200 for TP2 BF16.");
+      "FP8 W8A16 serves the most by 150%: 500 tokens a second a GPU leaving out prefill, against 200 for TP2 BF16.");
 }
 
 TEST(DecodeAnswer, TwoGpusCanBeFasterForOneUserAndServeLess) {

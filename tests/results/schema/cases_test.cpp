@@ -13,6 +13,18 @@ std::vector<Case> every_case() {
     for (const PlannedSuite& planned : make_plan({.suites = {"all"}, .all_shapes = true}, {on_gpus, 2}))
       cases.insert(cases.end(), planned.cases.begin(), planned.cases.end());
   }
+  // No plan has serve's cases, since a search chooses them.
+  const auto plan = make_plan({.suites = {"decode"}}, {true, 2});
+  for (const Case& decode : plan.back().cases) {
+    for (const bool is_plain : {true, false}) {
+      const Params params = decode.params.with({{"input", 2000},
+                                                {"output", 500},
+                                                {"concurrency", 64},
+                                                {"listed", !is_plain},
+                                                {"other_chunk", is_plain ? 0 : 512}});
+      cases.push_back({.name = suite_of("serve").case_name(params), .params = params});
+    }
+  }
   return cases;
 }
 
