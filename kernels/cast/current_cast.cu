@@ -233,7 +233,8 @@ Launch prepare(Gpu& gpu, const CurrentCast& op) {
   const int64_t values = int64_t{op.to.rows} * op.to.cols;
   const auto kernel =
       op.to.recipe.element == Element::kE4m3 ? both_passes_kernel<Element::kE4m3> : both_passes_kernel<Element::kE5m2>;
-  if (op.to.recipe.scaling != Scaling::kTensor || limits.compute_capability != 90 || !is_built_for_hopper(kernel) ||
+  if (op.to.recipe.scaling != Scaling::kTensor || limits.compute_capability != 90 ||
+      !gpu.is_built_for_hopper(reinterpret_cast<const void*>(kernel)) ||
       values < int64_t{blocks} * kKeptTiles * kTileValues) {
     return in_sequence(
         {prepare(gpu, FindAmax{op.from, values, op.amax}), prepare(gpu, Cast{op.from, op.to, {op.amax}})});

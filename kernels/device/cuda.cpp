@@ -116,6 +116,26 @@ uint32_t* Gpu::fetching_flags() {
   return static_cast<uint32_t*>(fetching_flags_.get());
 }
 
+Gpu::LoadedKernel& Gpu::loaded(const void* kernel) {
+  if (const auto known = kernels_.find(kernel); known != kernels_.end()) return known->second;
+  LoadedKernel fresh;
+  check(cudaFuncGetAttributes(&fresh.compiled, kernel), "loading a kernel");
+  return kernels_[kernel] = fresh;
+}
+
+void Gpu::set_up_kernel(const void* kernel, bool has_dynamic_shared_memory, int carveout) {
+  LoadedKernel& known = loaded(kernel);
+  if (has_dynamic_shared_memory && !known.has_all_shared_memory) {
+    const int most = limits_.shared_bytes_per_block - static_cast<int>(known.compiled.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "raising shared memory");
+    known.has_all_shared_memory = true;
+  }
+  if (known.carveout == carveout) return;
+  // One split of L1 and shared memory for all kernels: two that want different ones cannot share a multiprocessor.
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout), "setting a carve-out");
+  known.carveout = carveout;
+}
+
 void Gpu::synchronize() {
   const cudaError_t status = cudaStreamSynchronize(stream());
   has_queued_work_ = false;

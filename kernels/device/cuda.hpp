@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -57,6 +58,11 @@ class Gpu final : public Device {
   [[nodiscard]] const GpuLimits& limits() const { return limits_; }
   [[nodiscard]] bool uses_wgmma() const { return allows_wgmma_ && kernels_have_wgmma(); }
 
+  /// Code built from sm_80 PTX has neither PDL's wait nor bulk copies, even on a GPU that has them.
+  bool is_built_for_hopper(const void* kernel) { return loaded(kernel).compiled.ptxVersion >= 90; }
+  /// Calls the driver only for what has changed, since a serving loop prepares launches while the GPU waits.
+  void set_up_kernel(const void* kernel, bool has_dynamic_shared_memory, int carveout);
+
   /// The stream for one of our kernels, and whether that kernel may start while the work before it still runs.
   struct KernelSlot {
     cudaStream_t stream;
@@ -86,6 +92,14 @@ class Gpu final : public Device {
   GemmPlanner& gemm();
 
  private:
+  struct LoadedKernel {
+    cudaFuncAttributes compiled{};
+    bool has_all_shared_memory = false;
+    std::optional<int> carveout;
+  };
+
+  LoadedKernel& loaded(const void* kernel);
+
   DeviceInfo info_;
   GpuLimits limits_;
   bool allows_wgmma_;
@@ -95,6 +109,7 @@ class Gpu final : public Device {
   std::weak_ptr<void> scratch_;
   int64_t scratch_bytes_ = 0;
   std::shared_ptr<void> fetching_flags_;
+  std::map<const void*, LoadedKernel> kernels_;
   std::shared_ptr<GemmPlanner> gemm_;
   std::shared_ptr<ClockReading> clocks_;  // those before the last samples, then those after
 };

@@ -60,26 +60,11 @@ struct Grid {
   unsigned cluster = 1;                           // neighbours in x that can read each other's shared memory
 };
 
-/// Code built from sm_80 PTX has neither PDL's wait nor bulk copies, even on a GPU that has them.
-template <class... Params>
-bool is_built_for_hopper(void (*kernel)(Params...)) {
-  cudaFuncAttributes compiled{};
-  check(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
-  return compiled.ptxVersion >= 90;
-}
-
 template <class... Params, class... Args>
 Launch kernel_launch(Gpu& gpu, void (*kernel)(Params...), Grid grid, Args... args) {
-  cudaFuncAttributes compiled{};
-  check(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
-  if (grid.shared_bytes > 0) {
-    const int most = gpu.limits().shared_bytes_per_block - static_cast<int>(compiled.sharedSizeBytes);
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "raising shared memory");
-  }
-  // One split of L1 and shared memory for all kernels: two that want different ones cannot share a multiprocessor.
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, grid.carveout),
-        "setting a carve-out");
-  const bool waits = is_built_for_hopper(kernel);
+  const auto* address = reinterpret_cast<const void*>(kernel);
+  gpu.set_up_kernel(address, grid.shared_bytes > 0, grid.carveout);
+  const bool waits = gpu.is_built_for_hopper(address);
   return [&gpu, kernel, grid, waits, args...] {
     const Gpu::KernelSlot slot = gpu.next_kernel();
     cudaLaunchAttribute attributes[3]{};
