@@ -241,11 +241,13 @@ Grid share_out(const GpuLimits& limits, int blocks_each, Job& job) {
   Grid grid{{}, S::kThreads, S::kBlocksAtOnce == 2 ? half_multiprocessor(limits, 0) : limits.shared_bytes_per_block};
   const int at_once = limits.multiprocessors * blocks_each;
   const int whole_items = ceil_div(job.rows, kTileRows) * grouping.most_tiles;
+  // Steps that decode their weights are too slow for fewer blocks than SMs to keep memory busy.
+  const bool doubles_up = blocks_each == 2 || (S::kDecodes && S::kBlocksAtOnce == 2);
+  const int most_blocks = limits.multiprocessors * (doubles_up ? 3 : 2) / 2;
   for (job.splits = grouping.is_routed() ? 1 : kMostClusterBlocks; job.splits > 1; job.splits /= 2) {
     grid.cluster = job.splits;
     grid.blocks = whole_items * job.splits;
-    const bool is_useful =
-        whole_items * job.splits <= std::min(at_once, limits.multiprocessors * 3 / 2) && 2 * job.splits <= job.steps;
+    const bool is_useful = whole_items * job.splits <= most_blocks && 2 * job.splits <= job.steps;
     if (is_useful && fits_at_once(tiles_kernel<Recipe, Tokens>, grid)) break;
   }
   grid.cluster = job.splits;

@@ -62,6 +62,7 @@ __device__ __forceinline__ ExpertChoice choose_experts(const Router& router, int
   const float* logits = router.logits + token * router.logit_pitch();
   if (router.routed_experts() <= kWarpLanes) return choose_among<1>(router, logits, lane);
   if (router.routed_experts() <= 4 * kWarpLanes) return choose_among<4>(router, logits, lane);
+  if (router.routed_experts() <= 8 * kWarpLanes) return choose_among<8>(router, logits, lane);
   return choose_among<kMostModelExperts / kWarpLanes>(router, logits, lane);
 }
 

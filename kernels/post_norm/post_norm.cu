@@ -40,7 +40,11 @@ template <int Terms>
 __global__ void __launch_bounds__(kMostThreads) add_normed_kernel(AddNormed op) {
   __shared__ float warp_sums[Terms + 1][kWarpLanes];
   const int64_t first = int64_t{blockIdx.x} * op.hidden;
-  if (threadIdx.x < op.hidden / 8) prefetch_to_l2(op.gain + 8 * threadIdx.x);
+  if (threadIdx.x < op.hidden / 8) {
+    prefetch_to_l2(op.gain + 8 * threadIdx.x);
+#pragma unroll
+    for (int which = 0; Terms == 2 && which < Terms; ++which) prefetch_to_l2(op.term_gains[which] + 8 * threadIdx.x);
+  }
   const float scalar = op.scalar != nullptr ? bf16_to_float(*op.scalar) : 1;
   wait_for_earlier_kernels();
   let_next_kernel_start();
