@@ -1,10 +1,10 @@
 // A model's matrices times one token, with norm, quantisation, routing, bias, activation, residual and all-reduce in
 // the same kernel. Limited by device memory, and by how long memory stands idle between one kernel and the next.
 //
-// A block owns up to 256 rows. One warp fetches them into a ring in shared memory, starting while earlier
-// kernels still run; eight multiply on tensor cores. To `mma`, a warp's 8 rows are 16: the two halves of a step, which
-// meet the two halves of the inputs in columns 0 and 1. At the end a thread takes a row. stream_plan.hpp has the
-// geometry.
+// A block owns up to 256 rows, or 512 of a dense gate/up. One warp fetches them into a ring in shared memory, starting
+// while earlier kernels still run; eight multiply on tensor cores. To `mma`, a warp's 8 rows are 16: the two halves of
+// a step, which meet the two halves of the inputs in columns 0 and 1. At the end a thread takes a row. stream_plan.hpp
+// has the geometry.
 #include "kernels/linear/one_token_fetch.cuh"
 #include "kernels/linear/one_token_inputs.cuh"
 #include "kernels/linear/token_kernels.hpp"
@@ -33,6 +33,10 @@ class Multiplier {
     const bool has_row = row < block_.count && slot < block_.summed_slots();
     RowTerms terms;
     if (!kRouted<R> && has_row) terms.load(job_.weights, block_.matrix_row(0, row));
+    const int later_row = row + kStreamThreads;
+    RowTerms later_terms;
+    if (kRowsAThread<R> == 2 && later_row < block_.count)
+      later_terms.load(job_.weights, block_.matrix_row(0, later_row));
     const float unscale = inputs_.take(warp, thread, has_row ? slot : 0);
     const bool adds = kRowStep<R> == 1 && job_.output.add_to_stream && thread < block_.count;
     const Bf16Bits residual = adds ? __ldcg(job_.output.stream + block_.expert_row(thread)) : 0;
@@ -45,13 +49,12 @@ class Multiplier {
     multiply(warp);
     meet<kStreamThreads>();
     float* partials = reinterpret_cast<float*>(block_.shared + plan_.partials_offset) + thread * plan_.warps_across;
-    float value = has_row ? fmaf(sum_of(partials) * input_scale, terms.scale, bf16_to_float(terms.bias)) : 0;
+    float value = has_row ? terms.apply(sum_of(partials) * input_scale) : 0;
     if constexpr (kRowStep<R> == 2) {
-      const float up = __shfl_down_sync(kAllLanes, value, 1);
-      if (has_row && row % 2 == 0) {
-        job_.output.store((block_.own_slot * plan_.shape.rows + block_.expert_row(row)) / 2,
-                          activate<true>(job_.activation, value, up));
-      }
+      activate_pair(row, value);
+      if (kRowsAThread<R> == 1 || block_.count <= kStreamThreads) return;
+      partials += kStreamThreads * plan_.warps_across;
+      activate_pair(later_row, later_row < block_.count ? later_terms.apply(sum_of(partials) * input_scale) : 0);
       return;
     }
     if constexpr (R == Role::kRoutedDown) {
@@ -80,7 +83,17 @@ class Multiplier {
       if (weights.row_scales != nullptr) scale = weights.row_scales[row];
       if (weights.bias != nullptr) bias = weights.bias[row];
     }
+
+    __device__ float apply(float sum) const { return fmaf(sum, scale, bf16_to_float(bias)); }
   };
+
+  /// By whole warps. An even row is a gate, and the next lane has its up.
+  __device__ void activate_pair(int row, float value) const {
+    const float up = __shfl_down_sync(kAllLanes, value, 1);
+    if (row >= block_.count || row % 2 != 0) return;
+    job_.output.store((block_.own_slot * plan_.shape.rows + block_.expert_row(row)) / 2,
+                      activate<true>(job_.activation, value, up));
+  }
 
   __device__ float sum_of(const float* partials) const {
     float sum = 0;
@@ -194,10 +207,10 @@ __global__ void __launch_bounds__(kThreads, 3) one_token_kernel(const __grid_con
 template <Role R>
 Launch prepare_job(Gpu& gpu, Job job) {
   const int slots = job.router.top_k;
-  const std::optional<StreamPlan> plan =
-      plan_stream({job.weights.format, static_cast<int>(job.weights.rows / job.router.experts), job.weights.cols,
-                   kRowStep<R>, R == Role::kRoutedDown ? slots : 1, R == Role::kRoutedGateUp ? slots : 1},
-                  gpu.limits());
+  const std::optional<StreamPlan> plan = plan_stream(
+      {job.weights.format, static_cast<int>(job.weights.rows / job.router.experts), job.weights.cols, kRowStep<R>,
+       R == Role::kRoutedDown ? slots : 1, R == Role::kRoutedGateUp ? slots : 1, kRowsAThread<R>},
+      gpu.limits());
   const bool sums = job.channel.ranks > 0;
   // Blocks that wait for those of other ranks must all be resident at once.
   if (!plan || job.inputs.tokens > 1 || (sums && plan->blocks > gpu.limits().multiprocessors)) return {};

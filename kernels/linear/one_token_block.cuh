@@ -59,6 +59,10 @@ constexpr bool kRouted = R == Role::kRoutedGateUp || R == Role::kRoutedDown;
 template <Role R>
 constexpr int kRowStep = R == Role::kGateUp || R == Role::kRoutedGateUp ? 2 : 1;
 
+/// A wide MLP's gate/up then still has only one block on each SM, which leaves the other half of it to down.
+template <Role R>
+constexpr int kRowsAThread = R == Role::kGateUp ? 2 : 1;
+
 /// One block's rows, which it numbers from 0, and its shared memory.
 template <Role R>
 class Block {

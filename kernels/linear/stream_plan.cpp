@@ -17,7 +17,7 @@ constexpr int kBytesInFlight = 56 * 1024;
 void divide_rows(const GpuLimits& limits, StreamPlan& plan) {
   const StreamShape& shape = plan.shape;
   const int steps = shape.rows / shape.row_step;
-  const int most_steps = kStreamThreads / shape.summed_slots / shape.row_step;
+  const int most_steps = kStreamThreads * shape.rows_each / shape.summed_slots / shape.row_step;
   const int least_blocks = ceil_div(steps, most_steps) * shape.separate_slots;
   plan.blocks = std::min(steps * shape.separate_slots, round_up(least_blocks, limits.multiprocessors));
   plan.most_rows = ceil_div(steps, plan.blocks / shape.separate_slots) * shape.row_step;

@@ -24,6 +24,7 @@ struct StreamShape {
   int row_step = 1;        // rows that must stay in one block: 2 for a gate and its up
   int summed_slots = 1;    // experts whose rows add into one output, in one block
   int separate_slots = 1;  // experts with outputs of their own, in different blocks
+  int rows_each = 1;       // that a thread may finish
 };
 
 /// A stage of the ring holds one *chunk* of columns of one *tile* of rows.
@@ -31,7 +32,7 @@ struct StreamPlan {
   StreamShape shape;
   RowLayout layout;
   int blocks;     // of all separate slots together
-  int most_rows;  // of any block; times the summed slots, at most kStreamThreads
+  int most_rows;  // of any block; times the summed slots, at most `rows_each` for each thread
   int tile_rows;
   int warps_across;  // that share kWarpRows rows
   int warp_pieces;   // of a chunk

@@ -245,11 +245,18 @@ TEST_P(ProjectionTest, FeedForwardMatchesFp64) {
   }
 }
 
+TEST_P(ProjectionTest, FeedForwardTakesMoreRowsThanAGpuHasThreads) {
+  for (const Recipe recipe : recipes()) {
+    for (const int width : {16928, 21504, 34048}) EXPECT_TRUE(passes(check_feed_forward(recipe, {}, 32, width, 1)));
+  }
+}
+
 TEST_P(ProjectionTest, FeedForwardTakesManyExpertsAndUnevenLoads) {
   for (const int tokens : {1, 16, 20, 128, 129}) {
     EXPECT_TRUE(passes(check_feed_forward({kFp8}, {100, 7, false}, 64, 48, tokens, 99)));
     EXPECT_TRUE(passes(check_feed_forward({kBf16}, {kMostModelExperts, kMostModelTopK}, 32, 24, tokens, 0)));
   }
+  EXPECT_TRUE(passes(check_feed_forward({kFp8}, {256, 8}, 32, 32, 1, 255)));
   EXPECT_TRUE(passes(check_feed_forward({kFp8}, {3, 2}, 288, 2320, 1)));
   if (multiplies_fp8()) {
     EXPECT_TRUE(passes(check_feed_forward({kFp8, true}, {9, 7}, 288, 2416, 1)));

@@ -21,13 +21,14 @@ TEST(StreamPlan, KeepsWhatTheKernelReliesOn) {
                             col_multiple(format) * draw(6, 1 << draw(7, 12)),
                             step,
                             step == 1 ? slots : 1,
-                            step == 2 ? slots : 1};
+                            step == 2 ? slots : 1,
+                            slots == 1 ? step : 1};
     const std::optional<StreamPlan> plan = plan_stream(shape, gpu);
     if (!plan) {
       ASSERT_GT(shape.summed_slots * shape.cols, 20'000);
       continue;
     }
-    ASSERT_LE(plan->most_rows * shape.summed_slots, kStreamThreads);
+    ASSERT_LE(plan->most_rows * shape.summed_slots, kStreamThreads * shape.rows_each);
     ASSERT_GE(plan->most_rows * (plan->blocks / shape.separate_slots), shape.rows);
     ASSERT_LE(ceil_div(plan->blocks, shape.separate_slots) * step, shape.rows);
     ASSERT_LE(plan->warp_pieces, most_warp_steps(format == kMxfp4) * kStepPieces);
