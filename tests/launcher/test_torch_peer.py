@@ -18,7 +18,7 @@ from peer.run_file import PeerRun, checked, read_run, record_like, timed, untime
 from peer.worker import Worker, WorkerError
 
 PYTHON = os.environ.get("RANKBENCH_TORCH_PYTHON") or (importlib.util.find_spec("torch") and sys.executable)
-PUBLISHED = ROOT / "results/published/h100/llama-3.1-8b"
+PUBLISHED = ROOT / "results/published/h100/pytorch/rankbench"
 CHECKPOINTS = ROOT / "tests/fixtures/checkpoints"
 ANY = re.compile("")
 
@@ -70,8 +70,7 @@ class WithoutTorch(PeerTest):
 
     def test_the_run_opens_after_every_case_and_compare_joins_it(self):
         ours = read_run(PUBLISHED)
-        other_model = read_run(PUBLISHED.with_name("gpt-oss-20b"))
-        cases = cases_of(ours["results"] + other_model["results"], "torch-eager", ANY)
+        cases = cases_of(ours["results"], "torch-eager", re.compile("b1-|8x512"))
         good = checked("f32", {"a": 0.01}, 0.1) | timed([1.0]) | {"metrics": {"peak_memory_bytes": 2e10}}
         results = [good, untimed("skipped", "no"), untimed("error", "oh"), checked("f32", {"a": 0, "b": math.nan}, 1)]
         run = PeerRun(self.folder / "peer", "torch_peer", ours, len(results))

@@ -52,7 +52,8 @@ class Figures(PageTest):
 
     def test_bars_have_the_lengths_of_the_times_and_projections_are_marked(self):
         self.open_report(H100 / "gpt-oss-20b")
-        records = json.loads((H100 / "gpt-oss-20b/run.json").read_text())["results"][:6]
+        run = json.loads((H100 / "gpt-oss-20b/run.json").read_text())
+        records = run["results"][:6]
         times = [record["seconds"]["median"] for record in records]
         widths = self.each(".stack", "node.getBoundingClientRect().width")
         for width, seconds in zip(widths, times, strict=True):
@@ -60,7 +61,8 @@ class Figures(PageTest):
         self.assertEqual(self.each(".stack", "node.children.length"), [4, 4, 4, 4, 5, 5])
         for place in self.each(".arm .ceiling", "node.offsetLeft"):
             self.assertAlmostEqual(place, min(widths[:4]), delta=1)
-        self.assertIn("at 3.42 us an all-reduce", self.texts(".arms .legend")[0])
+        break_even = run["decode"][0]["break_even_seconds"]
+        self.assertIn(f"at {break_even * 1e6:.2f} us an all-reduce", self.texts(".arms .legend")[0])
         shares = self.each(".bar", "node.offsetWidth / node.parentNode.offsetWidth")
         for share, record in zip(shares, records, strict=True):
             self.assertAlmostEqual(share, record["metrics"]["share_of_ceiling"], places=2)
