@@ -45,7 +45,7 @@ def measure(case: Case, bench: Bench) -> Record:
                     queries, keys, values, is_causal=not decodes, enable_gqa=True
                 )
 
-    step = bench.record(attend)
+    step = bench.record(attend, even_if_eager=True)
     step()
     errors = {}
     for end in (0, -1):

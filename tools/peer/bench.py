@@ -54,13 +54,13 @@ class Bench:
         compiled: Callable[..., Any] = torch.compile(function, fullgraph=True, dynamic=False, options=options)
         return compiled
 
-    def record(self, step: Step, restart: Step = lambda: None) -> Step:
+    def record(self, step: Step, restart: Step = lambda: None, even_if_eager: bool = False) -> Step:
         """When compiled for a GPU, the whole step becomes one CUDA graph."""
         for _ in range(RUNS_BEFORE_CAPTURE):
             restart()
             step()
         restart()
-        if not (self.compiled and self.on_gpu):
+        if not (self.on_gpu and (self.compiled or even_if_eager)):
             return step
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=side_stream()):
