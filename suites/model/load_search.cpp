@@ -27,12 +27,13 @@ void LoadSearch::note(Probe probe, std::optional<double> share) {
   }
 }
 
-/// Along the slope of the line's last two points, or else as if latency were proportional to the load.
+/// Along the line from its first point to its last, since noise swamps the slope between two near ones; or else as if
+/// latency were proportional to the load.
 int LoadSearch::aim_from(Point point, const std::vector<Point>& line) const {
   double slope = point.share / point.concurrency;
-  if (line.size() > 1) {
+  if (line.front().concurrency != line.back().concurrency) {
     const Point last = line.back();
-    const Point before = line[line.size() - 2];
+    const Point before = line.front();
     slope = std::max(slope * kLeastElasticity, (last.share - before.share) / (last.concurrency - before.concurrency));
   }
   const double aimed = slope > 0 ? point.concurrency + (kAim - point.share) / slope : most_;

@@ -49,6 +49,22 @@ TEST(LoadSearch, FindsALinearLimitInAFewMeasurements) {
   EXPECT_LT(measurements, 500 * 2.5);
 }
 
+// A pilot meets only a few prompts. On an H100 its time a token was up to 12% from that of a whole measurement.
+TEST(LoadSearch, NoisyPilotsCostFewMeasurements) {
+  int measurements = 0;
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    const double each = 0.003 + 0.007 * random_fraction(seed, 0);
+    const auto share_at = [&](int concurrency) { return 0.16 + each * concurrency; };
+    LoadSearch search(32, 512);
+    while (const auto probe = search.next()) {
+      const double noise = probe->is_pilot ? 0.88 + 0.24 * random_fraction(seed, probe->concurrency) : 1;
+      search.note(*probe, share_at(probe->concurrency) * noise);
+      measurements += probe->is_pilot ? 0 : 1;
+    }
+  }
+  EXPECT_LT(measurements, 500 * 2.5);
+}
+
 TEST(LoadSearch, FindsTheEdgeOfAStep) {
   for (int edge = 0; edge <= 512; edge += 1 + edge / 5) {
     const Found found = search_with(512, 1, [&](int concurrency) { return concurrency > edge ? 1.5 : 0.6; });
