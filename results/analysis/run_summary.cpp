@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -105,7 +106,9 @@ std::vector<std::string> describe_outcome(const Run& run, size_t cases, const Ra
   if (!tally.empty()) text += fmt::format(", {} ({})", counted(run.results.size(), "result"), join(tally, ", "));
   if (info.duration > 0) text += " in " + format_seconds(info.duration);
   if (!info.complete) text += "; the run is incomplete: it stopped before its end";
-  if (!info.complete && info.planned_cases > 0) text += fmt::format(", with {} planned", info.planned_cases);
+  // A search plans only the least that it can take.
+  if (!info.complete && std::cmp_greater_equal(info.planned_cases, std::max<size_t>(1, cases)))
+    text += fmt::format(", with {} planned", info.planned_cases);
   std::vector<std::string> lines{text};
   if (!info.reason.empty()) lines.push_back("Stopped because " + info.reason);
   if (!info.suspect_ranks.empty()) lines.push_back("Suspect: " + ranks.locate(info.suspect_ranks));
