@@ -74,10 +74,10 @@ class Formats(ReportTest):
         self.assertRegex(markdown, r"\| decode/gpt-oss-20b/tp2-bf16/b1-c512 .* \*\*projected\*\* \|\n")
 
     def test_every_table_of_the_terminal_is_in_the_documents(self):
-        for run in (H100 / "all", H100 / "llama-3.1-8b-sweep"):
+        for run in (H100 / "all", H100 / "models/qwen3.5-27b"):
             rows = [re.split(r"  +", line.strip()) for line in self.report("text", run).splitlines()]
             rows = [row for row in rows if len(row) > 2]
-            self.assertGreater(len(rows), 50)
+            self.assertGreater(len(rows), 25)
             page = html.unescape(self.report("html", run))
             self.assertEqual([cell for row in rows for cell in row if f"{cell}</" not in page], [])
             markdown = " ".join(Rendered(self.report("markdown", run)).texts["td"])
