@@ -31,10 +31,10 @@ void LoadSearch::note(Probe probe, std::optional<double> share) {
 /// latency were proportional to the load.
 int LoadSearch::aim_from(Point point, const std::vector<Point>& line) const {
   double slope = point.share / point.concurrency;
-  if (line.front().concurrency != line.back().concurrency) {
+  if (!line.empty() && line.front().concurrency != line.back().concurrency) {
     const Point last = line.back();
-    const Point before = line.front();
-    slope = std::max(slope * kLeastElasticity, (last.share - before.share) / (last.concurrency - before.concurrency));
+    const Point first = line.front();
+    slope = std::max(slope * kLeastElasticity, (last.share - first.share) / (last.concurrency - first.concurrency));
   }
   const double aimed = slope > 0 ? point.concurrency + (kAim - point.share) / slope : most_;
   return static_cast<int>(std::clamp<double>(aimed, 1, std::min<double>(most_, point.concurrency * kMostStride)));

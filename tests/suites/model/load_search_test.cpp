@@ -83,5 +83,13 @@ TEST(LoadSearch, RepeatsAFailedPilotInFullAndEndsAtAFailedMeasurement) {
   EXPECT_FALSE(search.next());
 }
 
+TEST(LoadSearch, GoesOnWithoutPilotsIfTheFirstFailed) {
+  LoadSearch search(32, 100);
+  search.note({32, true}, std::nullopt);
+  search.note({32, false}, 0.5);
+  const LoadSearch::Probe probe = search.next().value_or(LoadSearch::Probe{});
+  EXPECT_EQ(std::pair(probe.concurrency, probe.is_pilot), std::pair(63, false));
+}
+
 }  // namespace
 }  // namespace rankbench
