@@ -1,4 +1,3 @@
-// What precision gives and what more GPUs give, from pairs of arms that differ in one of the two alone.
 #include "results/analysis/decode_answer.hpp"
 
 #include <fmt/format.h>
@@ -10,6 +9,7 @@
 #include "core/lists.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "results/analysis/run_summary.hpp"
 #include "results/schema/cases.hpp"
 
 namespace rankbench {
@@ -188,65 +188,8 @@ bool is_faster(const ArmSummary* first, const ArmSummary* second) {
   return order(first) < order(second);
 }
 
-}  // namespace
-
-std::string label_of(const std::string& arm) {
-  std::vector<std::string> words = split(upper_case(arm), '+');
-  if (words.front().ends_with(":FP8") && std::ranges::count(words, "W8A8") == 0) words.front() += " W8A16";
-  std::ranges::replace(words.front(), ':', ' ');
-  return join(words, " ");
-}
-
-std::vector<DecodeAnswer> answer_decode(const std::vector<Record>& results, bool on_gpus) {
-  using Prompts = std::tuple<std::string, int64_t, int64_t>;
-  std::vector<DecodeAnswer> answers;
-  std::map<std::pair<Prompts, std::optional<int64_t>>, size_t> places;
-  std::map<std::pair<Prompts, std::string>, std::optional<double>> first_tokens;
-  for (const CaseRecords& records : group_by_case(results)) {
-    const Params& params = records.front()->params;
-    const std::string& suite = records.front()->suite;
-    if (suite != "decode" && suite != "prefill") continue;
-    const auto& [model, batch, context] =
-        Prompts{params.text("model"), params.integer("batch"), params.integer("context")};
-    const ArmSummary arm = summarize_arm(records);
-    if (suite == "prefill") {
-      first_tokens[{{model, batch, context}, arm.arm}] = arm.p50;
-      continue;
-    }
-    const auto steps = params[param::kSteps] > kDefaultSteps ? std::optional(params[param::kSteps]) : std::nullopt;
-    const auto [place, is_new] = places.try_emplace({{model, batch, context}, steps}, answers.size());
-    if (is_new) answers.push_back({model, batch, context, steps});
-    answers[place->second].arms.push_back(arm);
-  }
-  for (DecodeAnswer& answer : answers) {
-    for (ArmSummary& arm : answer.arms)
-      arm.first_token = first_tokens[{{answer.model, answer.batch, answer.context}, arm.arm}];
-    answer.gains = gains_among(answer.arms);
-    decide(answer, on_gpus);
-  }
-  return answers;
-}
-
-std::vector<Gain> gains_among(const std::vector<ArmSummary>& arms) {
-  std::vector<Gain> gains;
-  for (const Gain::Cause cause : {Gain::Cause::kPrecision, Gain::Cause::kGpus}) {
-    for (const ArmSummary& to : arms) {
-      const ArmSummary* from = nullptr;
-      for (const ArmSummary& other : arms) {
-        const bool is_plain_bf16 = other.gpus == to.gpus && recipe_of(other) == "bf16" && &other != &to;
-        const bool has_fewer = recipe_of(other) == recipe_of(to) && other.gpus < (from != nullptr ? from : &to)->gpus;
-        if (other.p50 && sum_alike(other, to) && (cause == Gain::Cause::kPrecision ? is_plain_bf16 : has_fewer))
-          from = &other;
-      }
-      if (from == nullptr || !from->p50 || !to.p50) continue;
-      gains.push_back(
-          {cause, from->arm, to.arm, *from->p50 / *to.p50, to.basis != Basis::kMeasured ? to.basis : from->basis});
-    }
-  }
-  return gains;
-}
-
-void decide(DecodeAnswer& answer, bool on_gpus) {
+/// Fills in the contests, the break-even latency and the sentence, from the arms.
+void decide(DecodeAnswer& answer, const Run& run) {
   std::vector<const ArmSummary*> ranking = each_of(answer.arms, [](const ArmSummary& arm) { return &arm; });
   std::ranges::stable_sort(ranking, is_faster);
   const ArmSummary& best = *ranking.front();
@@ -269,6 +212,10 @@ void decide(DecodeAnswer& answer, bool on_gpus) {
     answer.sentence = fmt::format("No winner: {} {}.{}", needed->label, needed->why_untimed, flip);
     return;
   }
+  if (!run.info.complete) {
+    answer.sentence = "No winner: the run stopped before its end, so it may lack arms." + flip;
+    return;
+  }
 
   std::vector<Entry> by_time;
   std::vector<Entry> by_gpu_time;
@@ -277,7 +224,7 @@ void decide(DecodeAnswer& answer, bool on_gpus) {
     by_time.push_back({arm, *arm->p50});
     by_gpu_time.push_back({arm, *arm->p50 * arm->gpus});
   }
-  const std::string device = on_gpus ? "GPU" : "rank";
+  const std::string device = ran_on_gpus(run) ? "GPU" : "rank";
   const auto tokens = [batch = static_cast<double>(std::max<int64_t>(answer.batch, 1))](double cost) {
     return fmt::format("{:.{}f}", batch / cost, batch / cost < 100 ? 1 : 0);
   };
@@ -287,6 +234,64 @@ void decide(DecodeAnswer& answer, bool on_gpus) {
       flip + " " +
       describe(hold(by_gpu_time, answer.per_gpu), {"For each " + device, "serves the most", "serves",
                                                    "tokens a second a " + device + " leaving out prefill", tokens});
+}
+
+}  // namespace
+
+std::string label_of(const std::string& arm) {
+  std::vector<std::string> words = split(upper_case(arm), '+');
+  if (words.front().ends_with(":FP8") && std::ranges::count(words, "W8A8") == 0) words.front() += " W8A16";
+  std::ranges::replace(words.front(), ':', ' ');
+  return join(words, " ");
+}
+
+std::vector<DecodeAnswer> answer_decode(const Run& run) {
+  using Prompts = std::tuple<std::string, int64_t, int64_t>;
+  std::vector<DecodeAnswer> answers;
+  std::map<std::pair<Prompts, std::optional<int64_t>>, size_t> places;
+  std::map<std::pair<Prompts, std::string>, std::optional<double>> first_tokens;
+  for (const CaseRecords& records : group_by_case(run.results)) {
+    const Params& params = records.front()->params;
+    const std::string& suite = records.front()->suite;
+    if (suite != "decode" && suite != "prefill") continue;
+    const auto& [model, batch, context] =
+        Prompts{params.text("model"), params.integer("batch"), params.integer("context")};
+    const ArmSummary arm = summarize_arm(records);
+    if (suite == "prefill") {
+      first_tokens[{{model, batch, context}, arm.arm}] = arm.p50;
+      continue;
+    }
+    const auto steps = params[param::kSteps] > kDefaultSteps ? std::optional(params[param::kSteps]) : std::nullopt;
+    const auto [place, is_new] = places.try_emplace({{model, batch, context}, steps}, answers.size());
+    if (is_new) answers.push_back({model, batch, context, steps});
+    answers[place->second].arms.push_back(arm);
+  }
+  for (DecodeAnswer& answer : answers) {
+    for (ArmSummary& arm : answer.arms)
+      arm.first_token = first_tokens[{{answer.model, answer.batch, answer.context}, arm.arm}];
+    answer.gains = gains_among(answer.arms);
+    decide(answer, run);
+  }
+  return answers;
+}
+
+std::vector<Gain> gains_among(const std::vector<ArmSummary>& arms) {
+  std::vector<Gain> gains;
+  for (const Gain::Cause cause : {Gain::Cause::kPrecision, Gain::Cause::kGpus}) {
+    for (const ArmSummary& to : arms) {
+      const ArmSummary* from = nullptr;
+      for (const ArmSummary& other : arms) {
+        const bool is_plain_bf16 = other.gpus == to.gpus && recipe_of(other) == "bf16" && &other != &to;
+        const bool has_fewer = recipe_of(other) == recipe_of(to) && other.gpus < (from != nullptr ? from : &to)->gpus;
+        if (other.p50 && sum_alike(other, to) && (cause == Gain::Cause::kPrecision ? is_plain_bf16 : has_fewer))
+          from = &other;
+      }
+      if (from == nullptr || !from->p50 || !to.p50) continue;
+      gains.push_back(
+          {cause, from->arm, to.arm, *from->p50 / *to.p50, to.basis != Basis::kMeasured ? to.basis : from->basis});
+    }
+  }
+  return gains;
 }
 
 }  // namespace rankbench

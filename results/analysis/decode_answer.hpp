@@ -1,12 +1,11 @@
-// Which way of serving a model is the fastest, and which serves the most for each GPU, worked out from decode records
-// alone.
+// Which way of serving a model is the fastest, and which serves the most for each GPU.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "results/schema/record.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench {
 
@@ -69,10 +68,7 @@ struct DecodeAnswer {
   std::vector<Gain> gains;
 };
 
-/// Fills in the contests, the break-even latency and the sentence, from the arms.
-void decide(DecodeAnswer& answer, bool on_gpus);
-
-/// One answer for each model, batch, context and `steps`. The answers point into `results`.
-std::vector<DecodeAnswer> answer_decode(const std::vector<Record>& results, bool on_gpus);
+/// One answer for each model, batch, context and `steps`. The answers point into `run`.
+std::vector<DecodeAnswer> answer_decode(const Run& run);
 
 }  // namespace rankbench

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "results/analysis/decode_answer.hpp"
+#include "results/analysis/run_summary.hpp"
 
 namespace rankbench {
 namespace {
@@ -26,10 +27,11 @@ void add_record(const Record& record, ServingAnswer& answer) {
     arm->points.push_back(*point);
   } else if (arm->why_untimed.empty()) {
     arm->why_untimed = record.reason.empty() ? "it was checked on a shared GPU, without times" : record.reason;
+    arm->untimed_concurrency = record.params.small_integer("concurrency");
   }
 }
 
-void find_best(ServingArm& arm) {
+void find_best(ServingArm& arm, bool is_complete) {
   std::ranges::stable_sort(arm.points, {}, &ServingPoint::concurrency);
   for (const ServingPoint& point : arm.points) {
     if (point.meets_limits() && (!arm.best || point.record->params[param::kSearched] || point.rate > arm.best->rate))
@@ -42,32 +44,40 @@ void find_best(ServingArm& arm) {
     if (!next->meets_limits()) arm.binding_limit = next->tighter_limit();
   } else if (params.has(param::kFullOf)) {
     arm.binding_limit = params[param::kFullOf];
-  } else if (params[param::kSearched] && arm.why_untimed.empty()) {
+  } else if (params[param::kSearched] && arm.why_untimed.empty() && is_complete) {
     arm.binding_limit = arm.best->tighter_limit();
   }
 }
 
 class Advice {
  public:
-  Advice(const ServingAnswer& answer, bool on_gpus) : answer_(answer), device_(on_gpus ? "GPU" : "rank") {}
+  Advice(const ServingAnswer& answer, const Run& run)
+      : answer_(answer), device_(ran_on_gpus(run) ? "GPU" : "rank"), is_complete_(run.info.complete) {}
 
   [[nodiscard]] std::string sentence() const {
     const ServingArm& leader = answer_.arms.front();
     if (!leader.best) return none_meets() + untimed();
     const ServingArm* second = answer_.gap ? &answer_.arms[1] : nullptr;
-    std::string text =
-        fmt::format("{} {}: {}, {}.{}", answer_.has_winner ? "Serve" : "It is too close to call. The leader is",
-                    at_load(leader, *leader.best), rate(leader), latencies(*leader.best), binding(leader));
+    std::string text = fmt::format("{} {}: {}, {}.{}", opening(), at_load(leader, *leader.best), rate(leader),
+                                   latencies(*leader.best), binding(leader));
     if (second != nullptr) {
       text += fmt::format(" {} is {} behind, with {}.", at_load(*second, *second->best),
                           format_percent(1 - second->best->rate / leader.best->rate), rate(*second));
-    } else if (answer_.arms.size() > 1 && !answer_.arms[1].points.empty()) {
+    } else if (is_complete_ && answer_.arms.size() > 1 && !answer_.arms[1].points.empty()) {
       text += " No other arm meets the limits.";
     }
     return text + too_few(*leader.best) + untimed();
   }
 
  private:
+  static constexpr std::string_view kStopped =
+      "No winner: the run stopped before its end, so it may lack arms and loads.";
+
+  [[nodiscard]] std::string opening() const {
+    if (!is_complete_) return fmt::format("{} The leader so far is", kStopped);
+    return answer_.has_winner ? "Serve" : "It is too close to call. The leader is";
+  }
+
   static std::string at_load(const ServingArm& arm, const ServingPoint& point) {
     return fmt::format("{} at {} in flight", label_of(arm.arm), counted(point.concurrency, "request"));
   }
@@ -106,24 +116,27 @@ class Advice {
     const ServingArm& nearest = answer_.arms.front();
     if (nearest.points.empty()) return "No arm was timed.";
     const ServingPoint point = std::ranges::min(nearest.points, {}, &ServingPoint::share);
-    return fmt::format("No arm meets the limits. The nearest is {}, {}.{}", at_load(nearest, point), latencies(point),
-                       too_few(point));
+    return fmt::format("{} The nearest is {}, {}.{}", is_complete_ ? "No arm meets the limits." : kStopped,
+                       at_load(nearest, point), latencies(point), too_few(point));
   }
 
   [[nodiscard]] std::string untimed() const {
     std::string text;
     for (const ServingArm& arm : answer_.arms) {
-      if (arm.points.empty()) text += fmt::format(" {} is left out: {}.", label_of(arm.arm), arm.why_untimed);
+      if (arm.why_untimed.empty()) continue;
+      const std::string load = arm.points.empty() ? "" : fmt::format(" at {} in flight", arm.untimed_concurrency);
+      text += fmt::format(" {} is left out{}: {}.", label_of(arm.arm), load, arm.why_untimed);
     }
     return text;
   }
 
   const ServingAnswer& answer_;
   const char* device_;
+  bool is_complete_;
 };
 
-void decide_serving(ServingAnswer& answer, bool on_gpus) {
-  for (ServingArm& arm : answer.arms) find_best(arm);
+void decide_serving(ServingAnswer& answer, const Run& run) {
+  for (ServingArm& arm : answer.arms) find_best(arm, run.info.complete);
   std::ranges::stable_sort(answer.arms, {}, [](const ServingArm& arm) {
     if (arm.points.empty()) return HUGE_VAL;
     return arm.best ? -arm.best->rate : std::ranges::min(arm.points, {}, &ServingPoint::share).share();
@@ -134,9 +147,10 @@ void decide_serving(ServingAnswer& answer, bool on_gpus) {
     const bool is_projected = leader.basis == Basis::kProjected || other.basis == Basis::kProjected;
     return !other.best || lead_over(other) >= (is_projected ? kSmallestProjectedGap : kSmallestServingGap);
   };
-  answer.has_winner = leader.best && std::all_of(answer.arms.begin() + 1, answer.arms.end(), is_behind);
+  answer.has_winner =
+      run.info.complete && leader.best && std::all_of(answer.arms.begin() + 1, answer.arms.end(), is_behind);
   if (answer.arms.size() > 1 && answer.arms[1].best) answer.gap = lead_over(answer.arms[1]);
-  answer.sentence = Advice(answer, on_gpus).sentence();
+  answer.sentence = Advice(answer, run).sentence();
 }
 
 }  // namespace
@@ -150,13 +164,13 @@ std::optional<ServingPoint> ServingPoint::of(const Record& record) {
                       limits.share_of_ttft(record.metric(metric::kTtftP99Seconds).value_or(0))};
 }
 
-std::vector<ServingAnswer> answer_serving(const std::vector<Record>& results, bool on_gpus) {
+std::vector<ServingAnswer> answer_serving(const Run& run) {
   const auto question_of = [](const ServingAnswer& answer) {
     return std::tie(answer.model, answer.input, answer.output, answer.chunk, answer.is_listed, answer.limits.tpot,
                     answer.limits.ttft);
   };
   std::vector<ServingAnswer> answers;
-  for (const Record& record : results) {
+  for (const Record& record : run.results) {
     if (record.suite != "serve") continue;
     const Params& params = record.params;
     const ServingAnswer asked{params.text("model"),    params.integer("input"), params.integer("output"),
@@ -164,7 +178,7 @@ std::vector<ServingAnswer> answer_serving(const std::vector<Record>& results, bo
     const auto known = std::ranges::find(answers, question_of(asked), question_of);
     add_record(record, known != answers.end() ? *known : answers.emplace_back(asked));
   }
-  for (ServingAnswer& answer : answers) decide_serving(answer, on_gpus);
+  for (ServingAnswer& answer : answers) decide_serving(answer, run);
   return answers;
 }
 

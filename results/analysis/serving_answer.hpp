@@ -1,7 +1,7 @@
-// Which arm serves the most for each GPU within the latency limits, worked out from serve records alone.
+// Which arm serves the most for each GPU within the latency limits.
 #pragma once
 
-#include "results/schema/record.hpp"
+#include "results/schema/run.hpp"
 
 namespace rankbench {
 
@@ -45,6 +45,7 @@ struct ServingArm {
   /// What keeps `best` from a higher concurrency: "tpot", "ttft", "memory" or "batch". None if that was not found.
   std::optional<std::string> binding_limit;
   std::string why_untimed;  // of its first case that ran and has no time
+  int untimed_concurrency = 0;
 };
 
 struct ServingAnswer {
@@ -60,7 +61,7 @@ struct ServingAnswer {
   std::string sentence;
 };
 
-/// One answer for each model, traffic and limits. The answers point into `results`.
-std::vector<ServingAnswer> answer_serving(const std::vector<Record>& results, bool on_gpus);
+/// One answer for each model, traffic and limits. The answers point into `run`.
+std::vector<ServingAnswer> answer_serving(const Run& run);
 
 }  // namespace rankbench

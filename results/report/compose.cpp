@@ -86,8 +86,8 @@ Report::Report(const Run& subject, std::string path)
       ranks(run.ranks),
       cases(group_by_case(run.results)),
       summaries(summarize_cases(cases, ranks)),
-      decode(answer_decode(run.results, ran_on_gpus(run))),
-      serving(answer_serving(run.results, ran_on_gpus(run))) {}
+      decode(answer_decode(run)),
+      serving(answer_serving(run)) {}
 
 std::string Report::marked(const std::string& marks) const {
   if (run.info.drill.empty()) return marks;

@@ -2,7 +2,6 @@
 
 #include <sstream>
 
-#include "results/analysis/run_summary.hpp"
 #include "results/schema/fields.hpp"
 
 namespace rankbench {
@@ -121,9 +120,8 @@ void write_run(std::ostream& out, const Run& run) {
   out << "{\n";
   write_head(out, run, "\n");
   write_list(out, "results", run.results, "\n");
-  write_list(out, "decode", answer_decode(run.results, ran_on_gpus(run)), "\n");
-  if (const auto serving = answer_serving(run.results, ran_on_gpus(run)); !serving.empty())
-    write_list(out, "serving", serving, "\n");
+  write_list(out, "decode", answer_decode(run), "\n");
+  if (const auto serving = answer_serving(run); !serving.empty()) write_list(out, "serving", serving, "\n");
   out << "\n}\n";
 }
 

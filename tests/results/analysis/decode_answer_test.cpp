@@ -1,6 +1,7 @@
 #include "results/analysis/decode_answer.hpp"
 
 #include "results/report/report.hpp"
+#include "tests/support/gpu_run.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -29,14 +30,10 @@ Record with_samples(Record record, std::vector<double> milliseconds) {
   return record;
 }
 
-DecodeAnswer answer(const std::vector<Record>& records) { return answer_decode(records, true).at(0); }
+DecodeAnswer answer(const std::vector<Record>& records) { return answer_decode(gpu_run_of(records)).at(0); }
 std::optional<std::string> winner(const std::vector<Record>& records) { return answer(records).for_one_user.winner; }
 
-std::string text_of(const std::vector<Record>& records) {
-  rankbench::Run run{.results = records};
-  run.ranks.push_back({.host = "n0", .device = {.kind = "cuda"}});
-  return render_text(run);
-}
+std::string text_of(const std::vector<Record>& records) { return render_text(gpu_run_of(records)); }
 
 TEST(DecodeAnswer, NamesTheWinnerTheGapAndTheLatencyThatFlipsIt) {
   const DecodeAnswer result = answer({arm(1, "fp8", 2, 2), arm(2, "bf16", 2.5, 1.5)});
@@ -79,7 +76,7 @@ TEST(DecodeAnswer, RunsOfOtherStepsAskAnotherQuestion) {
   std::vector<Record> records{arm(1, "fp8", 2, 2), arm(1, "fp8", 3, 3)};
   records.back().name += "/s512";
   records.back().params.set(param::kSteps, 512);
-  const std::vector<DecodeAnswer> answers = answer_decode(records, true);
+  const std::vector<DecodeAnswer> answers = answer_decode(gpu_run_of(records));
   ASSERT_EQ(answers.size(), 2);
   EXPECT_EQ(answers.back().steps, 512);
   EXPECT_TRUE(mentions(answers.back().sentence, "Nothing to compare"));
@@ -172,6 +169,15 @@ TEST(DecodeAnswer, SharedOrWrongArmsNeverWin) {
   Record wrong = arm(2, "bf16", 1, 1);
   wrong.status = Status::kWrong;
   EXPECT_EQ(answer({arm(1, "fp8", 2, 2), wrong}).sentence, "No winner: TP2 BF16 gave a wrong result.");
+}
+
+TEST(DecodeAnswer, ARunThatStoppedEarlyHasNoWinner) {
+  rankbench::Run run = gpu_run_of({arm(1, "fp8", 2, 2), arm(1, "bf16", 3, 3)});
+  run.info.complete = false;
+  const DecodeAnswer result = answer_decode(run).at(0);
+  EXPECT_FALSE(result.for_one_user.winner || result.per_gpu.winner);
+  EXPECT_EQ(result.sentence, "No winner: the run stopped before its end, so it may lack arms.");
+  EXPECT_EQ(result.gains.size(), 1);
 }
 
 TEST(DecodeAnswer, PrefersPairsWithinANode) {

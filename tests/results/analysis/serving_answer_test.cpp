@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tests/support/gpu_run.hpp"
 #include "tests/support/text.hpp"
 
 namespace rankbench {
@@ -29,7 +30,7 @@ Record served(const char* arm, int concurrency, double rate, double tpot, double
 TEST(ServingAnswer, NamesTheArmItsLoadItsLimitAndTheRunnerUp) {
   const std::vector records{served("tp2:bf16", 128, 3000, 0.019), served("tp1:fp8+w8a8", 96, 4400, 0.021),
                             served("tp1:fp8+w8a8", 80, 4000, 0.02), served("tp1:fp8+w8a8", 40, 3000, 0.012)};
-  const ServingAnswer answer = answer_serving(records, true).at(0);
+  const ServingAnswer answer = answer_serving(gpu_run_of(records)).at(0);
   EXPECT_TRUE(answer.has_winner);
   EXPECT_EQ(
       answer.sentence,
@@ -41,7 +42,7 @@ TEST(ServingAnswer, NamesTheArmItsLoadItsLimitAndTheRunnerUp) {
 
 TEST(ServingAnswer, FindsWhatBinds) {
   const auto binding = [](const std::vector<Record>& records) {
-    return answer_serving(records, true).at(0).arms.at(0).binding_limit;
+    return answer_serving(gpu_run_of(records)).at(0).arms.at(0).binding_limit;
   };
   const char* arm = "tp1:bf16";
   EXPECT_EQ(binding({served(arm, 8, 900, 0.019), served(arm, 16, 1500, 0.0199, 0.6)}), "ttft");
@@ -52,18 +53,41 @@ TEST(ServingAnswer, FindsWhatBinds) {
 
 TEST(ServingAnswer, HasNoWinnerThatIsNotClearOrIsOverALimit) {
   std::vector records{served("tp1:fp8", 8, 1000, 0.01), served("tp2:bf16", 16, 950, 0.01)};
-  EXPECT_TRUE(answer_serving(records, true).at(0).has_winner);
+  EXPECT_TRUE(answer_serving(gpu_run_of(records)).at(0).has_winner);
   records[1].basis = Basis::kProjected;
-  EXPECT_FALSE(answer_serving(records, true).at(0).has_winner);
-  EXPECT_TRUE(mentions(answer_serving(records, true).at(0).sentence, "a projected 950"));
+  EXPECT_FALSE(answer_serving(gpu_run_of(records)).at(0).has_winner);
+  EXPECT_TRUE(mentions(answer_serving(gpu_run_of(records)).at(0).sentence, "a projected 950"));
 
   records = {served("tp1:fp8", 1, 30, 0.03), served("tp2:bf16", 1, 20, 0.01, 0.6), served("tp4:bf16", 1, 99, 0.01)};
   records[2].status = Status::kWrong;
   records[2].reason = "it is off";
-  const ServingAnswer answer = answer_serving(records, true).at(0);
+  const ServingAnswer answer = answer_serving(gpu_run_of(records)).at(0);
   EXPECT_FALSE(answer.has_winner);
   EXPECT_TRUE(mentions(answer.sentence, "No arm meets the limits. The nearest is TP2 BF16 at 1 request in flight"));
   EXPECT_TRUE(mentions(answer.sentence, "TP4 BF16 is left out: it is off."));
+}
+
+TEST(ServingAnswer, ASearchThatStoppedEarlyConcludesNothing) {
+  const auto stopped_at = [](double tpot) {
+    rankbench::Run run = gpu_run_of({served("tp2:bf16", 74, 3100, tpot, 0.1, {{{"searched", true}}})});
+    run.info.complete = false;
+    return answer_serving(run).at(0);
+  };
+  for (const double tpot : {0.012, 0.026}) {
+    const ServingAnswer answer = stopped_at(tpot);
+    EXPECT_FALSE(answer.has_winner || answer.arms.at(0).binding_limit);
+    EXPECT_TRUE(answer.sentence.starts_with("No winner: the run stopped before its end")) << answer.sentence;
+    EXPECT_TRUE(mentions(answer.sentence, "is TP2 BF16 at 74 requests in flight"));
+  }
+}
+
+TEST(ServingAnswer, NamesTheLoadAtWhichAnArmFailed) {
+  std::vector records{served("tp1:fp8", 8, 1000, 0.01), served("tp2:bf16", 8, 600, 0.005),
+                      served("tp2:bf16", 32, 0, 0)};
+  records[2].status = Status::kError;
+  records[2].reason = "out of memory";
+  EXPECT_TRUE(mentions(answer_serving(gpu_run_of(records)).at(0).sentence,
+                       "TP2 BF16 is left out at 32 in flight: out of memory."));
 }
 
 }  // namespace
