@@ -142,10 +142,10 @@ class ErrorEvidence(HealthTest):
 class SlurmHooks(HealthTest):
     def install(self, setting, script, *more):
         """The wrapper stands for /etc/default/rankbench."""
-        wrapper = self.folder / script
+        wrapper, lock = self.folder / script, self.folder / "running"
         wrapper.write_text(
             f"#!/bin/sh\nexport RANKBENCH={BINARY} RANKBENCH_HOST_ROOT={HOST_ROOT} RANKBENCH_STATE={HOST_ROOT}/state\n"
-            f"export SLURM_CONF={os.environ['SLURM_CONF']}\nexec {ROOT}/slurm/{script}\n"
+            f"export SLURM_CONF={os.environ['SLURM_CONF']}\nexec flock --shared {lock} {ROOT}/slurm/{script}\n"
         )
         wrapper.chmod(0o755)
         configuration = Path(os.environ["SLURM_CONF"])
@@ -157,6 +157,7 @@ class SlurmHooks(HealthTest):
             time.sleep(2)  # the nodes read it after that has returned
 
         self.addCleanup(self.resume)
+        self.addCleanup(self.launch, "flock", lock, "true")  # a check that is under way could drain a node again
         self.addCleanup(configure, before)
         configure("\n".join([before, f"{setting}={wrapper}", *more, ""]))
 
@@ -174,6 +175,32 @@ class SlurmHooks(HealthTest):
         reasons = self.reasons()
         self.assertEqual((sorted(reasons), reasons["n1"]), (["n1", "n3"], "mine"))
         self.assertIn("rankbench: FAIL: port mlx5_1:1 link_downed: it rose from 0 to 1", reasons["n3"])
+
+    def test_a_request_that_slurm_drops_loses_neither_the_fault_nor_a_persons_reason(self):
+        (self.folder / "scontrol").write_text(
+            f'#!/bin/sh\ncase " $* " in *" $DROP "*) exit 1;; esac\nexec {shutil.which("scontrol")} "$@"\n'
+        )
+        (self.folder / "scontrol").chmod(0o755)
+        settings = {
+            "PATH": str(self.folder),
+            "SLURMD_NODENAME": "n1",
+            "RANKBENCH": BINARY,
+            "RANKBENCH_HOST_ROOT": str(self.hosts["n1"].root),
+            "RANKBENCH_STATE": str(self.folder / "state"),
+        }
+
+        def check(dropping="nothing", exit_code=0):
+            self.launch(ROOT / "slurm/health-check", exit_code=exit_code, DROP=dropping, **settings)
+            return self.reasons()
+
+        self.addCleanup(self.resume)
+        self.assertEqual(check(), {})
+        self.hosts["n1"].count("link_downed", 1)
+        self.assertEqual(check("update", exit_code=1), {})
+        self.assertIn("it rose from 0 to 1", check()["n1"])
+        self.launch("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=mine")
+        self.hosts["n1"].count("link_downed", 2)
+        self.assertEqual(check("show", exit_code=1), {"n1": "mine"})
 
     def test_the_epilog_drains_the_node_on_which_a_job_met_an_xid(self):
         self.install("Epilog", "epilog")
