@@ -123,7 +123,7 @@ void add_winners_table(const Report& report, Markup& out);
 void add_serving(const Report& report, Markup& out);
 std::string serving_title(const ServingAnswer& answer, const Run& run);
 
-/// As `add_winners_table`, but a few comparisons get a banner each, as each serving question does.
+/// A banner for each serving question, and for each decode comparison if they are few; then `add_winners_table`.
 void add_winners(const Report& report, Markup& out);
 
 }  // namespace rankbench

@@ -218,9 +218,11 @@ void add_winners(const Report& report, Markup& out) {
   for (const ServingAnswer& answer : report.serving)
     out.banner(std::nullopt, serving_title(answer, report.run), answer.sentence);
   const std::vector<const DecodeAnswer*> contests = contests_of(report);
-  if (contests.size() > kMostBanners) return add_winners_table(report, out);
-  for (const DecodeAnswer* answer : contests)
-    out.banner(std::nullopt, decode_title(*answer, report.run), answer->sentence);
+  if (contests.size() <= kMostBanners) {
+    for (const DecodeAnswer* answer : contests)
+      out.banner(std::nullopt, decode_title(*answer, report.run), answer->sentence);
+  }
+  add_winners_table(report, out);
 }
 
 }  // namespace rankbench

@@ -85,6 +85,13 @@ class Formats(ReportTest):
             self.assertTrue(labels)
             self.assertEqual([label for label in labels if label not in markdown], [])
 
+    def test_the_winners_are_tabled_once_whether_they_are_few_or_many(self):
+        models = sorted((H100 / "models").iterdir())
+        for runs in (models[:1], models):
+            for name in ("text", "markdown", "html"):
+                with self.subTest(runs=len(runs), format=name):
+                    self.assertEqual(self.report(name, *runs).count("Fastest for one user"), 1)
+
     def test_the_citation_is_one_line_with_hardware_commit_method_and_file(self):
         run = json.loads((H100 / "run/run.json").read_text())
         (line,) = self.report("citation", H100 / "run").splitlines()
