@@ -22,9 +22,13 @@ class Inputs {
   /// FP16 holds BF16 inputs exactly, or all that matter, if the largest is in [2^-8, 2^15). Where it is not, they are
   /// staged again under a power of two. Returns what undoes that, or the quantisation, for the products of `own_slot`.
   __device__ float take(int warp, int thread, int own_slot) const {
-    if (is_normed()) {
+    // Only the first batch's gains are loaded before the wait, and later ones would queue behind the weights.
+    const bool are_few = plan_.input_quads <= 2 * kStreamThreads;
+    if (is_normed() && are_few) {
       stage_inputs<2, true>(warp, thread, 1);
-    } else if (kRowStep<R> == 2 || plan_.input_quads <= 2 * kStreamThreads) {
+    } else if (is_normed()) {
+      stage_inputs<4, true>(warp, thread, 1);
+    } else if (kRowStep<R> == 2 || are_few) {
       stage_inputs<2, false>(warp, thread, 1);
     } else {
       stage_inputs<7, false>(warp, thread, 1);

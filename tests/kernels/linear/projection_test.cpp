@@ -251,6 +251,13 @@ TEST_P(ProjectionTest, FeedForwardTakesMoreRowsThanAGpuHasThreads) {
   }
 }
 
+TEST_P(ProjectionTest, FeedForwardNormsAWideStream) {
+  for (const Recipe recipe : recipes()) {
+    EXPECT_TRUE(passes(check_feed_forward(recipe, {}, 8224, 32, 1)));
+    EXPECT_TRUE(passes(check_feed_forward(recipe, {3, 2}, 5120, 32, 1)));
+  }
+}
+
 TEST_P(ProjectionTest, FeedForwardTakesManyExpertsAndUnevenLoads) {
   for (const int tokens : {1, 16, 20, 128, 129}) {
     EXPECT_TRUE(passes(check_feed_forward({kFp8}, {100, 7, false}, 64, 48, tokens, 99)));
