@@ -9,6 +9,28 @@ namespace rankbench {
 constexpr int kConvTaps = 4;
 constexpr float kLengthEpsilon = 1e-6F;  // added to the squared length of a query or a key
 
+/// One channel's convolution at one position, as far as it does not depend on that position's input.
+struct Convolution {
+  float earlier = 0;
+  float last_tap = 0;
+
+  [[nodiscard]] RB_HOST_DEVICE float with(float input) const {
+    const float sum = fmaf(input, last_tap, earlier);
+    return round_to_bf16(gated<true>(sum, sum));
+  }
+};
+
+/// How fast a value head forgets.
+struct Forgetting {
+  float rate;
+  float step_bias;
+
+  [[nodiscard]] RB_HOST_DEVICE float log_decay(Bf16Bits input) const {
+    const float step = bf16_to_float(input) + step_bias;
+    return -rate * (step > 20 ? step : log1pf(expf(step)));
+  }
+};
+
 /// Queries, keys and values pass through a causal convolution and SiLU, and are rounded to BF16. Keys are then scaled
 /// to length 1, and queries to 1 / sqrt(head_dim). For each position, each value head's state S takes
 ///   S *= decay;  S += key (strength (value - S'key))';  out = norm(S'query) gain silu(gate).
@@ -57,29 +79,48 @@ struct DeltaNet {
     return cursor.position + index >= 0 ? bf16_to_float(*past(cursor.sequence, channel, cursor.position + index)) : 0;
   }
 
-  [[nodiscard]] RB_HOST_DEVICE float convolved(int64_t sequence, Cursor cursor, int index, int channel) const {
+  [[nodiscard]] RB_HOST_DEVICE Convolution convolution(int64_t sequence, Cursor cursor, int index, int channel) const {
+    const Bf16Bits* own_taps = taps + int64_t{channel} * kConvTaps;
     float sum = 0;
     RB_UNROLL
-    for (int tap = 0; tap < kConvTaps; ++tap)
-      sum = fmaf(input_at(sequence, cursor, index + tap + 1 - kConvTaps, channel),
-                 bf16_to_float(taps[channel * kConvTaps + tap]), sum);
-    return round_to_bf16(gated<true>(sum, sum));
+    for (int tap = 0; tap < kConvTaps - 1; ++tap)
+      sum = fmaf(input_at(sequence, cursor, index + tap + 1 - kConvTaps, channel), bf16_to_float(own_taps[tap]), sum);
+    return {sum, bf16_to_float(own_taps[kConvTaps - 1])};
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE float convolved(int64_t sequence, Cursor cursor, int index, int channel) const {
+    return convolution(sequence, cursor, index, channel).with(input_at(sequence, cursor, index, channel));
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE static float strength_of(Bf16Bits input) {
+    return gated<false>(1, bf16_to_float(input));
   }
 
   [[nodiscard]] RB_HOST_DEVICE float strength(int64_t token, int head) const {
-    return gated<false>(1, bf16_to_float(input(token)[strength_at(head)]));
+    return strength_of(input(token)[strength_at(head)]);
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE Forgetting forgetting(int head) const {
+    return {expf(bf16_to_float(log_rates[head])), bf16_to_float(step_biases[head])};
   }
 
   [[nodiscard]] RB_HOST_DEVICE float log_decay(int64_t token, int head) const {
-    const float step = bf16_to_float(input(token)[step_at(head)]) + bf16_to_float(step_biases[head]);
-    return -expf(bf16_to_float(log_rates[head])) * (step > 20 ? step : log1pf(expf(step)));
+    return forgetting(head).log_decay(input(token)[step_at(head)]);
+  }
+
+  /// What multiplies a column of the normed output.
+  [[nodiscard]] RB_HOST_DEVICE static float output_scale(Bf16Bits its_gain, Bf16Bits gate) {
+    return bf16_to_float(its_gain) * gated<true>(bf16_to_float(gate), bf16_to_float(gate));
+  }
+
+  [[nodiscard]] RB_HOST_DEVICE Bf16Bits* output(int64_t token, int head) const {
+    return out + (token * value_heads + head) * head_dim;
   }
 
   /// `normed` is S'query under its norm.
   RB_HOST_DEVICE void store(int64_t token, int head, int column, float normed) const {
-    const float gate = bf16_to_float(input(token)[gate_at(head) + column]);
-    out[(token * value_heads + head) * head_dim + column] =
-        float_to_bf16(normed * bf16_to_float(gain[column]) * gated<true>(gate, gate));
+    output(token, head)[column] =
+        float_to_bf16(normed * output_scale(gain[column], input(token)[gate_at(head) + column]));
   }
 
   /// The same for some of its tokens, and those cursors.

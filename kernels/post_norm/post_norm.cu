@@ -2,7 +2,7 @@
 // later readings come from L1.
 #include <algorithm>
 
-#include "kernels/device/kernel_launch.cuh"
+#include "kernels/device/placeholders.cuh"
 #include "kernels/linear/piece_math.cuh"
 #include "kernels/post_norm/post_norm.hpp"
 
@@ -10,6 +10,7 @@ namespace rankbench::cuda {
 namespace {
 
 constexpr int kMostThreads = 1024;
+constexpr int kStaticBytes = sizeof(float[3][kWarpLanes]);  // the most that `warp_sums` takes
 
 struct Eight {
   float values[8];
@@ -37,8 +38,9 @@ __device__ float inverse_rms(const AddNormed& op, float (&warp_sums)[kWarpLanes]
 }
 
 template <int Terms>
-__global__ void __launch_bounds__(kMostThreads) add_normed_kernel(AddNormed op) {
+__global__ void __launch_bounds__(kMostThreads) add_normed_kernel(AddNormed op, Placeholders placeholders) {
   __shared__ float warp_sums[Terms + 1][kWarpLanes];
+  if (placeholders.hold_place()) return;
   const int64_t first = int64_t{blockIdx.x} * op.hidden;
   if (threadIdx.x < op.hidden / 8) {
     prefetch_to_l2(op.gain + 8 * threadIdx.x);
@@ -80,8 +82,11 @@ __global__ void __launch_bounds__(kMostThreads) add_normed_kernel(AddNormed op) 
 }  // namespace
 
 Launch prepare(Gpu& gpu, const AddNormed& op) {
-  const Grid grid{dim3(op.tokens), dim3(std::min(kMostThreads, round_up(op.hidden / 8, kWarpLanes)))};
-  return kernel_launch(gpu, op.terms[1] != nullptr ? add_normed_kernel<2> : add_normed_kernel<1>, grid, op);
+  Grid grid{dim3(op.tokens), dim3(std::min(kMostThreads, round_up(op.hidden / 8, kWarpLanes)))};
+  const Placeholders placeholders =
+      op.tokens == 1 ? Placeholders::pad(grid, gpu.limits(), kStaticBytes) : Placeholders();
+  return kernel_launch(gpu, op.terms[1] != nullptr ? add_normed_kernel<2> : add_normed_kernel<1>, grid, op,
+                       placeholders);
 }
 
 }  // namespace rankbench::cuda

@@ -217,6 +217,13 @@ TEST_P(AttentionTest, MatchesFp64ForAnyGroupSizeBatchAndLongContexts) {
   expect_right({2, 1, 64, 0, true, 9000});
 }
 
+TEST_P(AttentionTest, SeveralSplitsShareTheMergeOfAnyGroupSize) {
+  for (const int dim : {96, 128, 256, 512}) {
+    expect_right({7, 1, dim, 0, false, 400});
+    expect_right({11, 1, dim, 0, false, 1500, {dim == 256 ? 2 : 1, 1}});
+  }
+}
+
 TEST_P(AttentionTest, EachSequenceHasItsOwnPosition) {
   expect_right({4, 2, 128, 0, false, 0, {5, 1}, true, 333});
   expect_right({8, 1, 64, 40, true, 3, {140, 1}, false, 1});
@@ -239,7 +246,7 @@ TEST_P(AttentionTest, PromptsMatchFp64) {
 
 TEST_P(AttentionTest, WideHeadsAndTheOptionsOfQwenAndGemma) {
   for (const int dim : {32, 128, 256, 512}) {
-    for (const PassShape pass : {PassShape{2, 1}, PassShape{1, 70}}) {
+    for (const PassShape pass : {PassShape{1, 1}, PassShape{2, 1}, PassShape{1, 70}}) {
       expect_right({3, 1, dim, 0, false, 600, pass, true, 40, dim == 512, true});
       expect_right({2, 2, dim, 40, false, 30, pass, true, 40, dim != 512, dim != 256});
     }

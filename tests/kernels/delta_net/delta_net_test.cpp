@@ -70,6 +70,11 @@ TEST_P(DeltaNetTest, AStepMatchesFp64FromAnyPosition) {
   }
 }
 
+TEST_P(DeltaNetTest, OneSequenceMayHaveFewerHeadsThanAGpuHasSmsOrMore) {
+  EXPECT_TRUE(passes(check({2, 6, 128, 5})));
+  for (const int heads : {1, 132, 200}) EXPECT_TRUE(passes(check({1, heads, 32, 1}))) << heads;
+}
+
 TEST_P(DeltaNetTest, PromptsMatchFp64AtTheEdgesOfChunks) {
   for (const int positions : {2, 3, 32, 33, 70}) {
     EXPECT_TRUE(passes(check({1, 2, 128, 0, {2, positions}}))) << positions;
