@@ -166,8 +166,9 @@ std::string break_even(const ArmSummary& single, const ArmSummary& parallel, Dec
   std::string sentence = fmt::format(" {} beats {} only if an all-reduce adds under {}", parallel.label, single.label,
                                      format_seconds(seconds));
   if (parallel.p50) {
-    sentence += fmt::format("; here one adds {}",
-                            marked(parallel, format_seconds(std::max(0.0, *parallel.p50 - *compute) / collectives)));
+    const double added = (*parallel.p50 - *compute) / collectives;
+    sentence += added > 0 ? "; here one adds " + marked(parallel, format_seconds(added))
+                          : "; here it adds too little to measure";
   }
   return sentence + ".";
 }

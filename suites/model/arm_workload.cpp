@@ -151,6 +151,8 @@ double ArmWorkload::conclude_with(Record& record, const TimeWith& time_with, int
   double compute = own;
   if (choice_.is_peer) {
     compute = time_with(*local_);
+    // A batch's kernels can run a little faster around a looped-back exchange, which must not cancel the wire's time.
+    if (is_projected()) compute = std::min(compute, own);
   } else if (degree > 1 && !is_projected()) {
     const std::unique_ptr<Communicator> disconnected = open_disconnected(bench_.device);
     compute = time_with(*disconnected);

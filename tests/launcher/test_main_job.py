@@ -104,6 +104,17 @@ class MainJob(LaunchTest):
         self.assertIn("TP2 BF16 NCCL (projected)", process.stdout)
         self.assertIn("aiconfigurator", process.stdout)
 
+    def test_a_projected_all_reduce_adds_no_less_than_its_wire(self):
+        arms = ["--arms", "tp2:bf16,tp2:fp8", "--batch", "1,2,3,4,5,6", "--context", "8", "--steps", "3"]
+        _, run = self.measure(
+            "decode", "--model", "tiny-dense", *arms, "--link", "nvlink-h100", "--no-prefill", ranks=1
+        )
+        self.assertEqual([record["params"]["all_reduce"] for record in run["results"]], ["peer"] * 12)
+        for record in run["results"]:
+            metrics = record["metrics"]
+            added = record["seconds"]["median"] - metrics["compute_seconds"]
+            self.assertGreaterEqual(added, metrics["link_seconds"] - 1e-12, record["case"])
+
     def test_one_rank_is_no_pass_for_a_collective(self):
         _, run = self.measure("run", "--suite", "collective", ranks=1, exit_code=3)
         self.assertEqual({record["status"] for record in run["results"]}, {"skipped"})

@@ -47,6 +47,13 @@ TEST(DecodeAnswer, NamesTheWinnerTheGapAndTheLatencyThatFlipsIt) {
       "FP8 W8A16 serves the most by 150%: 500 tokens a second a GPU leaving out prefill, against 200 for TP2 BF16.");
 }
 
+TEST(DecodeAnswer, AnAllReduceIsNeverSaidToBeFree) {
+  for (const double compute : {1.5, 1.6}) {
+    EXPECT_TRUE(mentions(answer({arm(1, "fp8", 2, 2), arm(2, "bf16", 1.5, compute)}).sentence,
+                         " us; here it adds too little to measure. "));
+  }
+}
+
 TEST(DecodeAnswer, TwoGpusCanBeFasterForOneUserAndServeLess) {
   const DecodeAnswer result = answer({arm(1, "fp8", 19.6, 19.6), arm(2, "bf16", 12.9, 12)});
   EXPECT_EQ(result.for_one_user.winner, "tp2:bf16");
