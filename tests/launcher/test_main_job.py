@@ -105,7 +105,8 @@ class MainJob(LaunchTest):
         self.assertIn("aiconfigurator", process.stdout)
 
     def test_a_projected_all_reduce_adds_no_less_than_its_wire(self):
-        arms = ["--arms", "tp2:bf16,tp2:fp8", "--batch", "1,2,3,4,5,6", "--context", "8", "--steps", "3"]
+        """At these contexts the exchange is within the noise, so some shards time faster with it than without."""
+        arms = ["--arms", "tp2:bf16,tp2:fp8", "--context", ",".join(map(str, range(12000, 12006)))]
         _, run = self.measure(
             "decode", "--model", "tiny-dense", *arms, "--link", "nvlink-h100", "--no-prefill", ranks=1
         )
