@@ -10,8 +10,7 @@ using PostNormTest = DeviceTest;
 
 TEST_P(PostNormTest, MatchesFp64WithOneTermOrTwoAtAnyWidthAndBatch) {
   constexpr float kEpsilon = 0.01F;
-  for (const auto& [tokens, width] : {std::pair{3, 8}, {3, 2816}, {3, 8200}, {1, 8}, {1, 5376}}) {
-    const int hidden = width;
+  for (const auto& [tokens, hidden] : {std::pair{3, 8}, {3, 2816}, {3, 8200}, {1, 8}, {1, 5376}}) {
     for (const bool has_two : {false, true}) {
       const Array<Bf16Bits> terms = random_bf16(1, 2 * tokens * hidden, 0.2F);
       const Array<Bf16Bits> gains = random_bf16(2, 3 * hidden, 0.3F, 1);
